@@ -1,0 +1,5 @@
+"""The failures that everlearn reports to its users."""
+
+
+class EverlearnError(Exception):
+    """A failure whose message names the cause and, where there is one, the remedy."""
