@@ -1,0 +1,152 @@
+"""Decides which of a file's columns gives which field of a message."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .rows import Columns, FileError
+
+log = logging.getLogger(__name__)
+
+INPUTS = ("text", "vector", "image")
+FIELDS = ("id", *INPUTS, "label", "subject", "op", "to")
+_SYNONYMS = {
+    "text": ("message", "sentence", "utterance", "body"),
+    "label": ("category", "intent", "class"),
+}
+_SEPARATORS = re.compile(r"[\s_\ufeff\u200b]+")
+_PANDAS_INDEX = re.compile(r"unnamed: 0|index level \d+")
+_NAMES_SHOWN = 20
+
+
+def normalize(name: str) -> str:
+    """The form in which names are compared: case, spacing and underscores do not count."""
+    return _SEPARATORS.sub(" ", unicodedata.normalize("NFKC", name)).strip().casefold()
+
+
+def listing(names: Iterable[str]) -> str:
+    """Quote names for a message, cut short because a row of data may stand in for a header."""
+    shown = [repr(name[:40]) for name in names]
+    return ", ".join(shown[:_NAMES_SHOWN]) + (", ..." if len(shown) > _NAMES_SHOWN else "")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the caller asks of a file's columns."""
+
+    columns: Columns
+    need_label: bool
+    ignore_label: bool
+
+    @property
+    def chosen(self) -> dict[str, str]:
+        """The fields that the caller decided, with their columns ("" for none)."""
+        chosen = {field: name for field, name in vars(self.columns).items() if name is not None}
+        return chosen | {"label": ""} if self.ignore_label else chosen
+
+    def count_known(self, names: Iterable[str]) -> int:
+        """How many of these names could be a column to read."""
+        known = {*FIELDS, *_SYNONYMS["text"], *_SYNONYMS["label"]}
+        known.update(normalize(name) for name in self.chosen.values() if name.strip())
+        return len(known.intersection(map(normalize, names)))
+
+    def match_table(self, header: Sequence[str]) -> dict[str, int]:
+        """Map each field to its place in a table's header."""
+        places = self._match(header)
+        if "subject" in places and "subject" not in self.chosen:
+            names = {normalize(header[place]) for place in _named(header)}
+            if not names <= set(FIELDS):
+                log.warning(
+                    "The column %r is ignored, as it may be a title. If it says whose data "
+                    "each row is, name it with --subject-column.",
+                    header[places.pop("subject")],
+                )
+        self._require_input(header, places)
+        self._require_label(header, places)
+        if "label" not in places and "label" not in self.chosen and "op" not in places:
+            # A nameless first column is a row number; a nameless later one could be anything.
+            unused = [
+                name
+                for place, name in enumerate(header)
+                if place not in places.values()
+                and (place in _named(header) or (place > 0 and not name.strip()))
+            ]
+            if unused:
+                raise FileError(
+                    f"no column is named 'label', but it may be among {listing(unused)}. Name it "
+                    "with --label-column, or pass --label-column '' if the rows have no labels."
+                )
+        return places
+
+    def match_objects(self, keys: Sequence[str]) -> dict[str, int]:
+        """Map each field to its place among all the keys that a file's JSON objects have."""
+        places = self._match(keys)
+        if "context" not in keys:
+            self._require_input(keys, places)
+            self._require_label(keys, places)
+        return places
+
+    def _match(self, names: Sequence[str]) -> dict[str, int]:
+        chosen = self.chosen
+        places = {field: _chosen_place(names, field, n) for field, n in chosen.items() if n}
+
+        def find(field: str, accepted: Sequence[str]) -> None:
+            if field in chosen or field in places:
+                return
+            taken = set(places.values())
+            found = [i for i, n in enumerate(names) if i not in taken and normalize(n) in accepted]
+            if len(found) > 1:
+                flag = f"Choose one with --{field}-column, or keep"
+                raise FileError(
+                    f"the {field} could be in any of {listing(names[i] for i in found)}. "
+                    f"{flag if hasattr(self.columns, field) else 'Keep'} only one of them."
+                )
+            if found:
+                places[field] = found[0]
+
+        for field in FIELDS:
+            find(field, [field])
+        if places.keys().isdisjoint(INPUTS):
+            find("text", _SYNONYMS["text"])
+        find("label", _SYNONYMS["label"])
+        return places
+
+    def _require_input(self, names: Sequence[str], places: dict[str, int]) -> None:
+        if "op" in places or not places.keys().isdisjoint(INPUTS):
+            return
+        remedy = "Name it with --text-column (or --vector-column)"
+        if "id" in places and "label" in places:
+            if len(_named(names)) <= 2 or self.columns.text == "":
+                return
+            remedy += ", or pass --text-column '' if the rows only label earlier examples"
+        elif not places:
+            remedy += ", or add a header such as text,label if there is none"
+        raise FileError(f"there is no text column among {listing(names)}. {remedy}.")
+
+    def _require_label(self, names: Sequence[str], places: dict[str, int]) -> None:
+        if self.need_label and "label" not in places:
+            raise FileError(
+                f"labels are needed, but there is no label column among {listing(names)}. "
+                "Name it with --label-column."
+            )
+
+
+def _named(names: Sequence[str]) -> list[int]:
+    """The places of the columns that someone named."""
+    normal = map(normalize, names)
+    return [i for i, name in enumerate(normal) if name and not _PANDAS_INDEX.fullmatch(name)]
+
+
+def _chosen_place(names: Sequence[str], field: str, wanted: str) -> int:
+    found = [i for i, name in enumerate(names) if name == wanted]
+    found = found or [i for i, name in enumerate(names) if normalize(name) == normalize(wanted)]
+    if not found:
+        raise FileError(
+            f"--{field}-column names {wanted!r}, which is not among {listing(names)}. "
+            "Choose one of those."
+        )
+    if len(found) > 1:
+        raise FileError(f"{len(found)} columns are named {wanted!r}. Rename all but one.")
+    return found[0]

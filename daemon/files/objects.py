@@ -1,0 +1,147 @@
+"""Reads JSON and JSON Lines."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import Any, TextIO
+
+import orjson
+
+from .columns import FIELDS, INPUTS, Selection, listing, normalize
+from .decoding import BAD_BYTES, has_bad_bytes
+from .rows import FileError, Row
+from .tables import Unreadable
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+_HEAD_LINES = 20
+_HEAD_CHARS = 4096
+
+_Item = tuple[int, Any, float]
+"""A line or item number, the value there, and the progress."""
+
+_normal = lru_cache(maxsize=1024)(normalize)
+
+
+def is_json(text: TextIO, suffix: str) -> bool:
+    text.seek(0)
+    head = text.read(_HEAD_CHARS)
+    if _OPENING.match(head):
+        return True
+    return suffix in _SUFFIXES and re.search(r"^\s*[{\[]", head, re.MULTILINE) is not None
+
+
+def read_json(text: TextIO, selection: Selection, progress: Callable[[], float]) -> Iterator[Row]:
+    document = None if _is_json_lines(text) else _document(text, selection)
+
+    def items() -> Iterator[_Item]:
+        if document is None:
+            return ((number, _parse(line), progress()) for number, line in _lines(text))
+        return ((n, item, n / len(document)) for n, item in enumerate(document, 1))
+
+    if document == []:
+        return
+    # The keys of the whole file decide, so that a field has the same source in every row.
+    keys = _keys(item for _, item, _ in items())
+    if not keys:
+        raise FileError('no JSON objects with fields. Write each as {"text": ..., "label": ...}.')
+    places = selection.match_objects(keys)
+    sources = {field: _normal(keys[place]) for field, place in places.items()}
+    for number, item, share in items():
+        message = _message(item, sources)
+        if isinstance(message, Unreadable):
+            yield Row(number, {}, message.reason, share)
+        else:
+            yield Row(number, message, None, share)
+
+
+def _lines(text: TextIO) -> Iterator[tuple[int, str]]:
+    text.seek(0)
+    for number, line in enumerate(text, 1):
+        # Files that were joined keep their byte-order marks; DOS ends a file with Ctrl-Z.
+        if line := line.strip("\ufeff\x1a \t\r\n"):
+            yield number, line
+
+
+def _parse(line: str) -> Any:
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        if has_bad_bytes(line):
+            return Unreadable(BAD_BYTES)
+        return Unreadable(f"the line is not valid JSON at character {error.colno}: {error.msg}.")
+
+
+def _is_json_lines(text: TextIO) -> bool:
+    head = [line for _, line in islice(_lines(text), _HEAD_LINES)]
+    if len(head) < 2:
+        return False
+    objects = [isinstance(_parse(line), dict) for line in head]
+    return objects[0] or 2 * sum(objects) >= len(head)
+
+
+def _document(text: TextIO, selection: Selection) -> list[Any]:
+    """The items of an array, of an object that wraps one array, or the object itself."""
+    text.seek(0)
+    content = text.read().rstrip("\x1a")
+    if has_bad_bytes(content):
+        raise FileError("some bytes are not UTF-8. Save the whole file as UTF-8.")
+    try:
+        value = orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        raise FileError(
+            f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
+            "The file must be one JSON value, or have one whole object on each line."
+        ) from error
+    if isinstance(value, list):
+        return value
+    if not isinstance(value, dict):
+        return [value]
+    marks = {*INPUTS, "op", "context", normalize(selection.columns.text or "text")}
+    if not marks.isdisjoint(map(normalize, value)):
+        return [value]
+    arrays = [
+        key
+        for key, items in value.items()
+        if isinstance(items, list) and any(isinstance(item, dict) for item in items)
+    ]
+    if len(arrays) > 1:
+        raise FileError(f"the rows could be in any of {listing(arrays)}. Keep one array to a file.")
+    if arrays:
+        return list(value[arrays[0]])
+    return [] if list(value.values()) == [[]] else [value]
+
+
+def _keys(items: Iterable[Any]) -> list[str]:
+    """Each key of the objects once, as it was first spelled."""
+    keys: dict[str, str] = {}
+    for item in items:
+        if isinstance(item, dict):
+            for key in item:
+                keys.setdefault(_normal(key), key)
+    return list(keys.values())
+
+
+def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
+    """Rename an object's keys to their fields, and keep its other keys."""
+    if isinstance(item, Unreadable):
+        return item
+    if not isinstance(item, dict):
+        return Unreadable('the row is not a JSON object. Write it as {"text": ..., "label": ...}.')
+    message, own_names = {}, {}
+    for key, value in item.items():
+        name = _normal(key)
+        fields = [field for field, source in sources.items() if source == name]
+        for field in fields:
+            if field in message:
+                return Unreadable(f"the row has two spellings of {key!r}. Keep only one.")
+            message[field] = value
+        if not fields and name in FIELDS:
+            own_names[name] = value
+        elif not fields:
+            message[key] = value
+    # The choice of columns describes examples: events and late labels keep the usual names.
+    if message.keys().isdisjoint(INPUTS):
+        return {k: v for k, v in own_names.items() if k not in INPUTS} | message
+    return message

@@ -1,0 +1,114 @@
+"""What all tables share: finding the header, and turning cells into a message."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+
+from .columns import Selection, normalize
+from .decoding import BAD_BYTES, has_bad_bytes
+from .rows import Row
+
+HEAD_ROWS = 50
+"""How many rows are searched for the header."""
+
+
+class Unreadable(NamedTuple):
+    """A cell without a usable value. It spoils its row only if its column is read."""
+
+    reason: str
+
+
+class Header(NamedTuple):
+    """The column names of a table, where they are, and how many of them are known."""
+
+    place: int
+    names: list[str]
+    known: int
+
+
+def is_blank(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def number_text(number: float) -> str:
+    """Spell a stored number as a person would have typed it: 1.0 is "1"."""
+    return str(int(number)) if number % 1 == 0 else str(number)
+
+
+def find_header(rows: Sequence[Sequence[Any]], selection: Selection) -> Header | None:
+    """Find the header below any title. Without known names, it is the first of the widest rows."""
+    headers = [
+        Header(place, names, selection.count_known(names))
+        for place, row in enumerate(rows)
+        if (names := _names(row))
+    ]
+    best = None
+    widest_above = 0
+    for header in headers:
+        # A lone known word under rows just as wide is data, unless an empty row sets it apart.
+        stands_out = _filled(header) > widest_above or not _names(rows[header.place - 1])
+        if header.known > 1 or (header.known and stands_out):
+            if best is None or (header.known > best.known and _is_title(best, header)):
+                best = header
+        widest_above = max(widest_above, _filled(header))
+    return best or max(headers, key=_filled, default=None)
+
+
+def _is_title(above: Header, header: Header) -> bool:
+    return above.known == 1 and _filled(above) < _filled(header)
+
+
+def _names(row: Sequence[Any]) -> list[str]:
+    names = [cell if isinstance(cell, str) else "" for cell in row]
+    while names and not names[-1].strip():
+        names.pop()
+    return names
+
+
+def _filled(header: Header) -> int:
+    return sum(not is_blank(name) for name in header.names)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Turns the rows under one header into messages."""
+
+    names: Sequence[str]
+    places: dict[str, int]
+
+    def is_filler(self, cells: Sequence[Any]) -> bool:
+        """Whether the row is empty, or is the header again, as where two files were joined."""
+        if all(map(is_blank, cells)):
+            return True
+        return 1 < len(self.names) <= len(cells) and all(
+            isinstance(cell, str) and normalize(cell) == normalize(name)
+            for cell, name in zip(cells, self.names, strict=False)
+        )
+
+    def row(self, line: int, cells: Sequence[Any], progress: float) -> Row:
+        if not all(map(is_blank, cells[len(self.names) :])):
+            problem = "the row has a value past the header's last column. Name that column."
+            return Row(line, {}, problem, progress)
+        fields = {}
+        for field, place in self.places.items():
+            if place < len(cells) and not is_blank(cells[place]):
+                value = _value(field, cells[place])
+                if isinstance(value, Unreadable):
+                    return Row(line, {}, value.reason, progress)
+                fields[field] = value
+        return Row(line, fields, None, progress)
+
+
+def _value(field: str, cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    if has_bad_bytes(cell):
+        return Unreadable(BAD_BYTES)
+    if field != "vector":
+        return cell
+    try:
+        return orjson.loads(cell)
+    except orjson.JSONDecodeError:
+        return Unreadable("the vector cell is not a JSON array. Write it as [0.1, 0.2].")
