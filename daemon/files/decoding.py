@@ -1,4 +1,4 @@
-"""Finds the character encoding of a text file."""
+"""Finds the character encoding of a text file, and the marks in it that are not data."""
 
 import codecs
 import logging
@@ -10,6 +10,9 @@ from .rows import FileError
 log = logging.getLogger(__name__)
 
 BAD_BYTES = "the row has bytes that are not UTF-8. Save the whole file as UTF-8."
+
+FENCE = re.compile(r"```\w*\s*")
+"""The line before and after data that was copied from Markdown."""
 
 _CHUNK_BYTES = 1 << 16
 # The little-endian UTF-32 mark starts with the UTF-16 one, so it goes first.
@@ -25,6 +28,10 @@ _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x19]")
 # Text in a legacy encoding forms a valid UTF-8 sequence by chance less often than this.
 _CHANCE_OF_UTF8 = 0.05
 _CHAOS_MARGIN = 0.02
+# Office programs type these, and a short text that is full of them passes for noise.
+_TYPOGRAPHY = "£€“”\u2018\u2019\u2013—…•°©®™\xa0".encode("cp1252")
+# Mac Roman's accents and apostrophe turn into capitals within a word.
+_MAC_ROMAN = re.compile("[a-z][ŽŠŸÕ]".encode("cp1252"))
 
 
 def has_bad_bytes(text: str) -> bool:
@@ -73,10 +80,17 @@ def _legacy_sample(data: BinaryIO) -> bytes:
 def _western_encoding(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
+    if _MAC_ROMAN.search(sample):
+        raise _unknown_encoding("Mac Roman")
+    sample = sample.translate(None, _TYPOGRAPHY)
     western = from_bytes(sample, cp_isolation=["cp1252"], preemptive_behaviour=False).best()
     best = from_bytes(sample, preemptive_behaviour=False).best()
-    if western and (best is None or western.chaos <= best.chaos + _CHAOS_MARGIN):
+    if sample.isascii() or (western and best and western.chaos <= best.chaos + _CHAOS_MARGIN):
         log.warning("The file is not UTF-8, so it is read as Windows-1252.")
         return "cp1252"
-    guess = f" (it may be {best.encoding})" if best else ""
-    raise FileError(f"the text is neither UTF-8, UTF-16 nor Windows-1252{guess}. Save it as UTF-8.")
+    raise _unknown_encoding(best.encoding if best else None)
+
+
+def _unknown_encoding(guess: str | None) -> FileError:
+    hint = f" (it may be {guess})" if guess else ""
+    return FileError(f"the text is neither UTF-8, UTF-16 nor Windows-1252{hint}. Save it as UTF-8.")

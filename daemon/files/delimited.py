@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple, TextIO
 
 from .columns import Selection
+from .decoding import FENCE
 from .rows import Row
 from .tables import HEAD_ROWS, Header, Table, find_header
 
@@ -86,8 +87,7 @@ def _find_layout(text: TextIO, suffix: str, selection: Selection) -> _Layout | N
     def merit(layout: _Layout) -> tuple[int, int, int]:
         names = layout.header.names
         padded = sum(name.startswith(" ") for name in names[1:])
-        # A known name decides; among unknown ones, a stray delimiter lower down must not.
-        return layout.header.known, len(names) - layout.header.place * len(layouts), -padded
+        return layout.header.known, len(names), -padded
 
     return max(layouts, key=merit, default=None)
 
@@ -97,7 +97,7 @@ class _JoinedRows:
 
     def __init__(self, delimiter: str, width: int, label_place: int | None) -> None:
         self._delimiter = delimiter
-        self._width = width
+        self.width = width
         self._label_place = label_place
         self._labels: set[str] = set()
 
@@ -113,7 +113,7 @@ class _JoinedRows:
 
     def _is_row(self, line: str) -> bool:
         cells = line.split(self._delimiter)
-        if len(cells) != self._width or self._width == 1:
+        if len(cells) != self.width or self.width == 1:
             return False
         if self._delimiter == "\t" and all(map(str.strip, cells)):
             return True
@@ -144,20 +144,19 @@ def _records(
         taken.clear()
         try:
             cells = next(reader)
-            sound = len(taken) == 1 or joined is None or not joined(taken)
         except StopIteration:
             return
         except csv.Error:
-            sound = False
-        if sound:
-            declaration = number == 1 and _SEP_LINE.fullmatch(taken[0])
-            yield _Record(number, [] if declaration else cells)
-            number += len(taken)
-            continue
-        if delimiter == "\t":
-            # Many programs write TSV without quoting, so there a stray quote is just text.
-            yield _Record(number, taken[0].rstrip("\r\n").split("\t"))
+            # Many programs write TSV without quoting, so in a whole row a stray quote is text.
+            cells = taken[0].rstrip("\r\n").split("\t")
+            literal = delimiter == "\t" and (joined is None or len(cells) == joined.width)
+            yield _Record(number, cells if literal else [], broken=not literal)
         else:
+            if len(taken) == 1 or joined is None or not joined(taken):
+                mark = FENCE.fullmatch(taken[0]) or (number == 1 and _SEP_LINE.fullmatch(taken[0]))
+                yield _Record(number, [] if mark else cells)
+                number += len(taken)
+                continue
             yield _Record(number, [], broken=True)
         returned.extendleft(reversed(taken[1:]))
         reader = parser()

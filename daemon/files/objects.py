@@ -9,12 +9,12 @@ from typing import Any, TextIO
 import orjson
 
 from .columns import FIELDS, INPUTS, Selection, listing, normalize
-from .decoding import BAD_BYTES, has_bad_bytes
+from .decoding import BAD_BYTES, FENCE, has_bad_bytes
 from .rows import FileError, Row
 from .tables import Unreadable
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
-_OPENING = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+_OPENING = re.compile(r'\s*(```\w*\s*)?(\{\s*["}]|\[\s*[{\]])')
 _HEAD_LINES = 20
 _HEAD_CHARS = 4096
 
@@ -60,7 +60,8 @@ def _lines(text: TextIO) -> Iterator[tuple[int, str]]:
     text.seek(0)
     for number, line in enumerate(text, 1):
         # Files that were joined keep their byte-order marks; DOS ends a file with Ctrl-Z.
-        if line := line.strip("\ufeff\x1a \t\r\n"):
+        line = line.strip("\ufeff\x1a \t\r\n")
+        if line and not FENCE.fullmatch(line):
             yield number, line
 
 
@@ -84,7 +85,7 @@ def _is_json_lines(text: TextIO) -> bool:
 def _document(text: TextIO, selection: Selection) -> list[Any]:
     """The items of an array, of an object that wraps one array, or the object itself."""
     text.seek(0)
-    content = text.read().rstrip("\x1a")
+    content = "".join("\n" if FENCE.fullmatch(line) else line for line in text).rstrip("\x1a")
     if has_bad_bytes(content):
         raise FileError("some bytes are not UTF-8. Save the whole file as UTF-8.")
     try:

@@ -1,5 +1,6 @@
 """What all tables share: finding the header, and turning cells into a message."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -38,7 +39,7 @@ def number_text(number: float) -> str:
 
 
 def find_header(rows: Sequence[Sequence[Any]], selection: Selection) -> Header | None:
-    """Find the header below any title. Without known names, it is the first of the widest rows."""
+    """Find the header below any title: by known names, or as the first row of usual width."""
     headers = [
         Header(place, names, selection.count_known(names))
         for place, row in enumerate(rows)
@@ -49,15 +50,16 @@ def find_header(rows: Sequence[Sequence[Any]], selection: Selection) -> Header |
     for header in headers:
         # A lone known word under rows just as wide is data, unless an empty row sets it apart.
         stands_out = _filled(header) > widest_above or not _names(rows[header.place - 1])
-        if header.known > 1 or (header.known and stands_out):
-            if best is None or (header.known > best.known and _is_title(best, header)):
-                best = header
+        plausible = header.known > 1 or (header.known and stands_out)
+        if plausible and (best is None or _is_title(best, header)):
+            best = header
         widest_above = max(widest_above, _filled(header))
-    return best or max(headers, key=_filled, default=None)
+    widths = Counter(map(_filled, headers))
+    return best or max(headers, key=lambda h: (widths[_filled(h)], _filled(h)), default=None)
 
 
 def _is_title(above: Header, header: Header) -> bool:
-    return above.known == 1 and _filled(above) < _filled(header)
+    return above.known == 1 < header.known and _filled(above) < _filled(header)
 
 
 def _names(row: Sequence[Any]) -> list[str]:
