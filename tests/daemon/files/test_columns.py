@@ -1,0 +1,67 @@
+import pytest
+
+from everlearn.daemon.files import FileError
+
+EXAMPLE = {"text": "hi", "label": "x"}
+
+
+def test_flags_choose_columns_and_the_rest_are_dropped(messages):
+    content = "No,Ticket Text,Team,User,label\n1,hi,x,u7,old\n"
+    found = messages(content, id="no", text="ticket_text", label="Team", subject="User")
+    assert found == [{"id": "1", "subject": "u7", **EXAMPLE}]
+
+
+def test_a_lone_synonym_is_accepted(messages):
+    assert messages("Utterance,Intent\nhi,x\n") == [EXAMPLE]
+
+
+def test_the_fields_own_name_beats_a_synonym(messages):
+    assert messages("message,text,category,label\nm,hi,c,x\n") == [EXAMPLE]
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "complaint"),
+    [
+        ("text,category,intent", {}, "'category', 'intent'.*--label-column"),
+        ("text,label,Label", {}, "'label', 'Label'.*--label-column"),
+        ("message,body,label", {}, "'message', 'body'.*--text-column"),
+        ("id,Beschreibung,label", {}, "'Beschreibung'.*--text-column"),
+        ("id,subject,label", {}, "'subject'.*--text-column"),
+        ("id,text,team", {}, "'team'.*--label-column ''"),
+        ("id,,text", {}, "--label-column ''"),
+        ("id,text,label", {"label": "tag"}, "--label-column names 'tag'.*'id', 'text', 'label'"),
+        ("text,tag,tag", {"label": "tag"}, "2 columns are named 'tag'"),
+        ("id,text,subject", {"need_label": True}, "labels are needed.*--label-column"),
+    ],
+)
+def test_unclear_columns_are_refused_with_the_remedy(rows, header, options, complaint):
+    with pytest.raises(FileError, match=rf"data\.csv: .*{complaint}"):
+        rows(f"{header}\na,b,c\n", **options)
+
+
+@pytest.mark.parametrize("options", [{"label": ""}, {"ignore_label": True}])
+def test_a_table_can_be_declared_unlabeled(messages, options):
+    assert messages("text,category,intent\nhi,x,y\n", **options) == [{"text": "hi"}]
+
+
+def test_a_table_with_nowhere_for_a_label_is_unlabeled(messages):
+    assert messages(",id,text\n0,t1,hi\n") == [{"id": "t1", "text": "hi"}]
+
+
+def test_subject_is_read_when_all_names_are_fields(messages):
+    assert messages("text,label,subject\nhi,x,u7\n") == [{**EXAMPLE, "subject": "u7"}]
+
+
+def test_the_subject_of_a_ticket_export_is_left_out_with_a_warning(messages, caplog):
+    assert messages("Subject,Body,Category\nHelp,hi,x\n") == [EXAMPLE]
+    assert "--subject-column" in caplog.text
+
+
+def test_subject_can_be_the_text(messages):
+    assert messages("subject,label\nhi,x\n", text="subject") == [EXAMPLE]
+
+
+def test_tables_carry_late_labels_and_events(messages):
+    assert messages("id,label\nt1,x\n") == [{"id": "t1", "label": "x"}]
+    assert messages("id,label,by\nt1,x,me\n", text="") == [{"id": "t1", "label": "x"}]
+    assert messages("op,label,to\nrename,a,b\n") == [{"op": "rename", "label": "a", "to": "b"}]

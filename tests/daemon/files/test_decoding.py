@@ -1,0 +1,62 @@
+import pytest
+
+from everlearn.daemon.files import FileError
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_unicode_is_read_with_or_without_a_mark(messages, encoding):
+    found = messages("text,label\ncafé 退款 🙂,x\n".encode(encoding))
+    assert found == [{"text": "café 退款 🙂", "label": "x"}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "café",
+        "£5",
+        "It\u2019s “broken” \u2013 refund €20…",
+        "Die Größe passt nicht für mich",
+        "¿Dónde está mi pedido? Mañana",
+        "J'ai été débité à tort",
+        "Não recebi a devolução",
+        "Var är min beställning på nätet",
+    ],
+)
+def test_windows_1252_is_read_with_a_warning(messages, caplog, text):
+    assert messages(f"text,label\n{text},x\n".encode("cp1252"))[0]["text"] == text
+    assert "Windows-1252" in caplog.text
+
+
+def test_an_accent_on_the_last_line_decides_the_encoding(messages):
+    content = "text,label\n" + f"{'plain ' * 200},x\n" * 200 + "un café,y\n"
+    assert messages(content.encode("cp1252"))[-1]["text"] == "un café"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Где мой заказ? Я жду уже неделю", "cp1251"),
+        ("The café won\u2019t answer", "mac_roman"),
+        ("Proszę o zwrot pieniędzy, przesyłka była uszkodzona i już jej nie chcę", "cp1250"),
+    ],
+)
+def test_another_legacy_encoding_is_refused(rows, text, encoding):
+    with pytest.raises(FileError, match="Save it as UTF-8"):
+        rows(f"text,label\n{text},x\n".encode(encoding))
+
+
+def test_legacy_text_that_is_partly_valid_utf8_is_not_misread(rows):
+    (row,) = rows("text,label\n返金してください,x\n".encode("shift_jis"))
+    assert "UTF-8" in row.error
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"text\ncaf\xc3\xa9\ncaf\xe9\n", b'{"text": "caf\xc3\xa9"}\n{"text": "caf\xe9"}\n'],
+)
+def test_a_stray_byte_in_utf8_spoils_only_its_row(rows, content):
+    good, bad = rows(content)
+    assert good.fields == {"text": "café"}
+    assert "UTF-8" in bad.error

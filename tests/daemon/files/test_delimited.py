@@ -1,0 +1,95 @@
+import pytest
+
+from everlearn.daemon.files import FileError
+
+TWO = [{"text": "late, again", "label": "delivery"}, {"text": "hi", "label": "other"}]
+SPELLINGS = {
+    "crlf": 'text,label\r\n"late, again",delivery\r\nhi,other\r\n',
+    "cr": 'text,label\r"late, again",delivery\rhi,other',
+    "semicolons": "text;label\nlate, again;delivery\nhi;other\n",
+    "tabs": "text\tlabel\nlate, again\tdelivery\nhi\tother\n",
+    "sep line": "sep=^\ntext^label\nlate, again^delivery\nhi^other\n",
+    "empty rows": '\n\ntext,label\n,\n"late, again",delivery\n \nhi,other\n,\n',
+    "title": "Tickets, March\nExported;today\n\ntext;label\nlate, again;delivery\nhi;other\n",
+    "title that is a known name": 'Text,\ntext,label\n"late, again",delivery\nhi,other\n',
+    "header case and spaces": ' Text ,LABEL\n"late, again",delivery\nhi,other\n',
+    "spaces after commas": 'label, text\ndelivery, "late, again"\nother, hi\n',
+    "empty columns": 'text,label,,\n"late, again",delivery,,\nhi,other,,\n',
+    "closing delimiters": 'text,label\n"late, again",delivery,\nhi,other,\n',
+    "row numbers": ',text,label\n0,"late, again",delivery\n1,hi,other\n',
+    "joined files": 'text,label\n"late, again",delivery\n\ufefftext,label\nhi,other\n',
+    "markdown": '```csv\ntext,label\n"late, again",delivery\nhi,other\n```\n',
+    "ctrl-z": 'text,label\n"late, again",delivery\nhi,other\n\x1a',
+}
+
+
+@pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
+def test_every_spelling_of_a_table_gives_the_same_messages(messages, content):
+    assert messages(content) == TWO
+
+
+def test_labels_stay_as_typed(messages):
+    labels = ["NA", "007", "1.0", "null", "TRUE"]
+    content = "text,label\n" + "".join(f"hi,{label}\n" for label in labels)
+    assert [message["label"] for message in messages(content)] == labels
+
+
+def test_an_empty_or_missing_cell_is_an_absent_field(messages):
+    assert messages("id,text,label\n,a, \n2,b\n") == [{"text": "a"}, {"id": "2", "text": "b"}]
+
+
+def test_rows_are_numbered_by_the_line_where_they_start(rows):
+    found = rows('Title\n\ntext,label\n"a,\r\nb",x\n\nc,y\n')
+    assert [(row.line, row.fields["text"]) for row in found] == [(4, "a,\r\nb"), (7, "c")]
+
+
+def test_a_long_cell_is_read_whole(messages):
+    assert messages(f"text,label\n{'a' * 300_000},x\n")[0]["text"] == "a" * 300_000
+
+
+def test_a_vector_cell_is_a_json_array(rows):
+    good, bad = rows('vector,label\n"[1, 2.5]",x\n[1 2],y\n')
+    assert good.fields == {"vector": [1, 2.5], "label": "x"}
+    assert "JSON array" in bad.error
+
+
+@pytest.mark.parametrize("line", ["late, again,delivery", "late, again,"])
+def test_a_row_with_more_cells_than_the_header_is_an_error(rows, line):
+    bad, good = rows(f"text,label\n{line}\nhi,other\n")
+    assert (bad.line, bad.fields) == (2, {})
+    assert "3 cells" in bad.error
+    assert good.fields == TWO[1]
+
+
+@pytest.mark.parametrize(
+    ("last", "text"), [("c", "c"), ('"c, d"', "c, d"), ('a screen of 15"', 'a screen of 15"')]
+)
+def test_an_unclosed_quote_spoils_only_its_own_row(rows, last, text):
+    bad, *rest = rows(f'text,label\n"a,x\nb,y\n{last},y\nd,x\n')
+    assert bad.line == 2
+    assert "quote" in bad.error
+    assert [(row.line, row.fields["text"]) for row in rest] == [(3, "b"), (4, text), (5, "d")]
+
+
+def test_quotes_in_unquoted_tsv_are_text(messages):
+    found = messages('text\tlabel\n"No" he said\tx\n"open\ty\nplain\tz\n', "data.tsv")
+    assert [message["text"] for message in found] == ['"No" he said', '"open', "plain"]
+
+
+def test_a_quoted_tsv_cell_that_is_cut_short_is_an_error(rows):
+    assert "quote" in rows('text\tlabel\na\tx\n"cut sh', "data.tsv")[1].error
+
+
+@pytest.mark.parametrize("content", ["hi,x\nho,y\n", "hi,x\nho,text\nha,y\n"])
+def test_a_file_without_a_header_is_refused(rows, content):
+    with pytest.raises(FileError, match=r"'hi', 'x'.*add a header"):
+        rows(content, ignore_label=True)
+
+
+def test_a_single_column_keeps_other_delimiters_and_known_names(messages):
+    assert messages("text\na; b\nlabel\n") == [{"text": "a; b"}, {"text": "label"}]
+
+
+def test_unknown_columns_below_a_title_are_listed(rows):
+    with pytest.raises(FileError, match="among 'Beschreibung', 'Team'"):
+        rows("Export\nBeschreibung;Team\na, b, c;x\nd;y\n")

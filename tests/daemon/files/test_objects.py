@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from everlearn.daemon.files import FileError
+
+TWO = [{"text": "a", "label": 1, "note": None}, {"text": "b\u2028c", "tags": [{"k": 1}]}]
+A, B = (json.dumps(message, ensure_ascii=False) for message in TWO)
+SPELLINGS = {
+    "array": json.dumps(TWO, indent=2),
+    "wrapped": f'{{"message": "ok", "data": [\n{A},\n{B}\n]}}',
+    "lines": f"{A}\r\n\r\n{B}",
+    "joined files": f"\ufeff{A}\n\ufeff{B}\n",
+    "markdown array": f"```json\n[{A},\n{B}]\n```\n",
+    "markdown lines": f"```\n{A}\n{B}\n```",
+}
+
+
+def lines(*messages):
+    return "\n".join(map(json.dumps, messages))
+
+
+@pytest.mark.parametrize("name", ["data.json", "data.jsonl", "data.csv"])
+@pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
+def test_every_shape_gives_the_same_messages_under_any_name(messages, content, name):
+    assert messages(content, name) == TWO
+
+
+def test_one_example_with_an_array_is_not_a_wrapper(messages):
+    assert messages(json.dumps(TWO[1], indent=2), "data.json") == [TWO[1]]
+
+
+def test_field_names_ignore_case_and_space(messages):
+    found = messages(lines({" Text": "a", "LABEL": "x", "Other": 1}, {"text": "b"}))
+    assert found == [{"text": "a", "label": "x", "Other": 1}, {"text": "b"}]
+
+
+def test_flags_rename_fields_of_examples_and_leave_events_alone(messages):
+    events = [{"op": "rename", "label": "x", "to": "y"}, {"id": 1, "label": "z"}]
+    content = lines({"q": "a", "tag": "x", "label": 0}, {"q": "b", "label": 0}, *events)
+    found = messages(content, text="q", label="tag")
+    assert found == [{"text": "a", "label": "x"}, {"text": "b"}, *events]
+
+
+def test_a_synonym_is_not_the_label_if_any_row_has_a_label(messages):
+    content = [{"text": "a", "category": "c"}] * 50 + [{"text": "b", "label": "x"}]
+    assert messages(lines(*content), need_label=True) == content
+
+
+@pytest.mark.parametrize(
+    "message",
+    [{"op": "forget", "subject": "u7"}, {"id": 1, "label": "x"}, {"context": "c", "question": "q"}],
+)
+def test_files_without_text_pass_through(messages, message):
+    assert messages(lines(message)) == [message]
+
+
+def test_a_bad_line_spoils_only_itself(rows):
+    found = rows(f'{{"text": \n{A}\n\n7\n{{"text": "a", "Text": "b"}}\n{B}\n', "data.jsonl")
+    assert [row.line for row in found if row.error] == [1, 4, 5]
+    assert [row.fields for row in found if not row.error] == TWO
+
+
+def test_array_items_are_numbered(rows):
+    found = rows(f"[{A}, 7]")
+    assert [(row.line, bool(row.error), row.progress) for row in found] == [
+        (1, False, 0.5),
+        (2, True, 1.0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (f"[\n{A},\n{B},\n]", "not valid JSON at line"),
+        (f'{{"train": [{A}], "test": [{B}]}}', "'train', 'test'"),
+        ('["a", "b"]', "no JSON objects"),
+        ('[{"q": "a", "label": "x"}]', "'q', 'label'.*--text-column"),
+        ('{"data": []}', "no rows"),
+    ],
+)
+def test_an_unusable_document_is_refused_with_the_cause(rows, content, complaint):
+    with pytest.raises(FileError, match=complaint):
+        rows(content, "data.json")
