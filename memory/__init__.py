@@ -1,0 +1,1 @@
+"""The ledger, the key index, and what is kept in each."""

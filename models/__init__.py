@@ -1,0 +1,1 @@
+"""Encoders and learners: tensors in, tensors out."""

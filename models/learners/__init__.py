@@ -1,0 +1,1 @@
+"""Learners turn labelled keys into answers. One module is one algorithm."""

@@ -1,0 +1,70 @@
+"""What the ledger can be told. Each event takes its place in the order from a stamp."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    field: str  # the field of the message that it came in
+    value: Any  # what the encoder reads
+    payload: bytes  # what the ledger keeps beside the key
+    digest: bytes  # equal for equal inputs
+    cost: int  # the work of encoding it, in tokens, estimated
+
+
+@dataclass(frozen=True, slots=True)
+class Upsert:
+    """Sets an example's input, label or subject. A part that is None is left as it is."""
+
+    id: str
+    input: Input | None = None
+    label: str | None = None
+    subject: str | None = None
+
+    @property
+    def kind(self) -> str:
+        if self.input is None:
+            return "label"
+        return "unlabeled" if self.label is None else "labeled"
+
+
+@dataclass(frozen=True, slots=True)
+class Remember:
+    """A request, kept as an unlabelled example with the answer that it was given."""
+
+    id: str
+    input: Input
+    answer: str | None
+    subject: str | None = None
+    kind = "remember"
+
+
+@dataclass(frozen=True, slots=True)
+class Unlabel:
+    id: str
+    kind = "unlabel"
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    """Erases by id or by subject: exactly one of them is set."""
+
+    id: str | None = None
+    subject: str | None = None
+    kind = "forget"
+
+
+@dataclass(frozen=True, slots=True)
+class Relabel:
+    """Renames a label, or retires it when `to` is None."""
+
+    label: str
+    to: str | None
+
+    @property
+    def kind(self) -> str:
+        return "retire" if self.to is None else "rename"
+
+
+Event = Upsert | Remember | Unlabel | Forget | Relabel

@@ -1,0 +1,233 @@
+"""The ledger: every example, rule, erasure marker and Kafka offset, in one SQLite file."""
+
+import hashlib
+import secrets
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from .errors import StateError
+from .keys import Key
+from .records import Kind, Record, Stored
+from .rules import Rules
+from .stamps import Stamp
+
+Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS offsets (
+    topic TEXT, part INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic, part)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS rules (
+    stamp BLOB PRIMARY KEY, label TEXT NOT NULL, new_label TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS markers (hash BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS examples (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, priority INTEGER NOT NULL,
+    position INTEGER NOT NULL, digest BLOB, input_stamp BLOB NOT NULL, remembered INTEGER NOT NULL,
+    sent_label TEXT, label_stamp BLOB NOT NULL, label TEXT,
+    subject TEXT, subject_stamp BLOB NOT NULL, answer TEXT, answer_stamp BLOB NOT NULL,
+    kind INTEGER NOT NULL, stamp BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS inputs (
+    number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS by_label ON examples (kind, label, priority);
+CREATE INDEX IF NOT EXISTS by_stamp ON examples (kind, stamp);
+CREATE INDEX IF NOT EXISTS by_position ON examples (kind, position);
+CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
+"""
+
+_FIELDS = [field.name for field in fields(Record) if field.name != "key"]
+_COLUMNS = [*_FIELDS, "kind", "stamp"]
+_columns_of = attrgetter(*_COLUMNS)
+_RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
+_STORED = "SELECT number, label, priority, unit, norm FROM examples JOIN inputs USING (number)"
+_OF_LABEL = f"kind = {Kind.LABELED} AND label = ?"
+_CHUNK = 900  # values in one IN list; every SQLite build allows 999
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=60)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    return connection
+
+
+class Ledger:
+    """Reads and writes rows. What an event does to them is decided in `merge`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._db = connect(path)
+            self._db.execute("PRAGMA cache_size = -65536")
+            self._db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+            self._db.execute(
+                "INSERT OR IGNORE INTO meta VALUES ('salt', ?)", [secrets.token_bytes(16)]
+            )
+            self._salt: bytes = self._meta("salt")
+            self._load()
+        except sqlite3.Error as error:
+            raise StateError(f"The ledger {path} cannot be opened: {error}.") from error
+
+    def _load(self) -> None:
+        self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
+        self.counts = dict.fromkeys(Kind, 0)
+        self.counts.update(self._db.execute("SELECT kind, count(*) FROM examples GROUP BY kind"))
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and on the disk when the block ends."""
+        try:
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+                self._db.execute("COMMIT")
+            except BaseException:
+                self._db.rollback()
+                self._load()
+                raise
+        except sqlite3.Error as error:
+            raise StateError(
+                f"The ledger {self.path} cannot be written: {error}. Nothing that was acknowledged"
+                " is lost; check the volume's free space and permissions, then start again."
+            ) from error
+
+    def _meta(self, name: str) -> Any:
+        row = self._db.execute("SELECT value FROM meta WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def counter(self, name: str) -> int:
+        return self._meta(name) or 0
+
+    def set_counters(self, **values: int) -> None:
+        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", values.items())
+
+    def offsets(self) -> dict[tuple[str, int], int]:
+        rows = self._db.execute("SELECT topic, part, next FROM offsets")
+        return {(topic, partition): offset for topic, partition, offset in rows}
+
+    def set_offsets(self, offsets: Offsets) -> None:
+        rows = [(*partition, offset) for partition, offset in offsets.items()]
+        self._db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+
+    def add_rule(self, stamp: Stamp, label: str, to: str | None) -> bool:
+        """False if the rule is a repeat."""
+        cursor = self._db.execute(
+            "INSERT OR IGNORE INTO rules VALUES (?, ?, ?)", [stamp, label, to]
+        )
+        if cursor.rowcount:
+            self.rules.add(stamp, label, to)
+        return bool(cursor.rowcount)
+
+    def _hash(self, field: str, value: str) -> bytes:
+        return hashlib.blake2b(
+            value.encode(), digest_size=16, key=self._salt, person=field.encode()
+        ).digest()
+
+    def erased_until(self, field: str, value: str) -> int:
+        """The time of the latest `forget` of an id or a subject, or -1."""
+        query = "SELECT time FROM markers WHERE hash = ?"
+        row = self._db.execute(query, [self._hash(field, value)]).fetchone()
+        return row[0] if row else -1
+
+    def mark_erased(self, field: str, value: str, until: int) -> None:
+        self._db.execute(
+            "INSERT INTO markers VALUES (?1, ?2)"
+            " ON CONFLICT (hash) DO UPDATE SET time = max(time, ?2)",
+            [self._hash(field, value), until],
+        )
+
+    def write(self, records: Iterable[Record]) -> None:
+        marks = ", ".join("?" * len(_COLUMNS))
+        query = f"REPLACE INTO examples ({', '.join(_COLUMNS)}) VALUES ({marks})"
+        self._db.executemany(query, map(_columns_of, records))
+
+    def delete(self, numbers: Iterable[int]) -> None:
+        self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers))
+
+    def write_inputs(self, inputs: Iterable[tuple[int, Key, bytes]]) -> None:
+        rows = ((number, *key, payload) for number, key, payload in inputs)
+        self._db.executemany("REPLACE INTO inputs VALUES (?, ?, ?, ?)", rows)
+
+    def delete_inputs(self, numbers: Iterable[int]) -> None:
+        self._db.executemany("DELETE FROM inputs WHERE number = ?", zip(numbers))
+
+    def _among(self, query: str, column: str, values: Sequence[Any]) -> Iterator[Any]:
+        for start in range(0, len(values), _CHUNK):
+            chunk = values[start : start + _CHUNK]
+            marks = ", ".join("?" * len(chunk))
+            yield from self._db.execute(f"{query} WHERE {column} IN ({marks})", chunk).fetchall()
+
+    def _where(self, condition: str, *values: Any) -> list[Record]:
+        return _records(self._db.execute(f"{_RECORDS} WHERE {condition}", values))
+
+    def by_id(self, ids: Sequence[str]) -> list[Record]:
+        return _records(self._among(_RECORDS, "id", ids))
+
+    def by_number(self, numbers: Sequence[int]) -> list[Record]:
+        return _records(self._among(_RECORDS, "number", numbers))
+
+    def by_subject(self, subject: str) -> list[Record]:
+        return self._where("subject = ?", subject)
+
+    def labeled_before(self, label: str | None, stamp: Stamp) -> list[Record]:
+        """Records that are now called `label`, from a label sent before `stamp`."""
+        condition = "kind IN (0, 1, 2) AND label IS ? AND sent_label NOT NULL AND label_stamp < ?"
+        return self._where(condition, label, stamp)
+
+    def oldest(self, kind: Kind, count: int) -> list[Record]:
+        return self._where("kind = ? ORDER BY stamp LIMIT ?", kind, count)
+
+    def older_than(self, stamp: Stamp, limit: int = -1) -> list[Record]:
+        return self._where("kind IN (0, 1, 2) AND stamp < ? LIMIT ?", stamp, limit)
+
+    def numbers(self, kind: Kind) -> list[int]:
+        rows = self._db.execute("SELECT number FROM examples WHERE kind = ?", [kind])
+        return [number for (number,) in rows]
+
+    def payloads(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        return dict(self._among("SELECT number, payload FROM inputs", "number", numbers))
+
+    def label_counts(self) -> dict[str, int]:
+        query = "SELECT label, count(*) FROM examples WHERE kind = ? GROUP BY label"
+        return dict(self._db.execute(query, [Kind.LABELED]))
+
+    def labeled(self, chunk: int = 8192) -> Iterator[list[Stored]]:
+        # The plus keeps SQLite off the indexes, so that it reads the file in order.
+        rows = self._db.execute(f"{_STORED} WHERE +kind = ?", [Kind.LABELED])
+        while stored := _stored(rows.fetchmany(chunk)):
+            yield stored
+
+    def priority_at(self, label: str, rank: int) -> int:
+        """The priority of a label's example that has `rank` others ahead of it."""
+        query = f"SELECT priority FROM examples WHERE {_OF_LABEL} ORDER BY 1 LIMIT 1 OFFSET ?"
+        return int(self._db.execute(query, [label, rank]).fetchone()[0])
+
+    def next_from(self, label: str, priority: int, count: int) -> list[Stored]:
+        """A label's examples from a priority upwards."""
+        query = f"{_STORED} WHERE {_OF_LABEL} AND priority >= ? ORDER BY priority LIMIT ?"
+        return _stored(self._db.execute(query, [label, priority, count]))
+
+    def last_before(self, label: str, priority: int, count: int) -> list[tuple[int, int]]:
+        """Number and priority of a label's examples below a priority, downwards."""
+        query = f"SELECT number, priority FROM examples WHERE {_OF_LABEL} AND priority < ?"
+        order = "ORDER BY priority DESC LIMIT ?"
+        return self._db.execute(f"{query} {order}", [label, priority, count]).fetchall()
+
+
+def _records(rows: Iterable[Any]) -> list[Record]:
+    records = []
+    for *values, unit, norm in rows:
+        records.append(Record(*values))
+        records[-1].key = None if unit is None else Key(unit, norm)
+    return records
+
+
+def _stored(rows: Iterable[Any]) -> list[Stored]:
+    return [Stored(number, label, priority, Key(*key)) for number, label, priority, *key in rows]

@@ -1,0 +1,103 @@
+"""The memory: a bounded share of the ledger's labelled examples, ready for search."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .index import Examples, KeyIndex
+from .keys import Ints, Keys
+from .labels import Labels
+from .ledger import Ledger
+from .records import Stored
+
+_NO_CUTOFF = np.iinfo(np.int64).max
+
+
+class Memory:
+    """Labels share the capacity evenly, and each holds its examples of lowest priority.
+
+    What is held therefore depends on what the ledger holds, not on how it got there.
+    """
+
+    def __init__(self, ledger: Ledger, dimensions: int, capacity: int, gpu: int | None) -> None:
+        self.ledger = ledger
+        self.dimensions = dimensions
+        self.labels = Labels()
+        self.index = KeyIndex(dimensions, gpu)
+        self._capacity = capacity
+        # By class: how many are held, and the priority below which all of them are.
+        self._held: Ints = np.zeros(0, np.int64)
+        self._cutoffs: Ints = np.zeros(0, np.int64)
+
+    def load(self) -> Iterator[Examples]:
+        """Fill the memory from the ledger, yielding every labelled example on the way."""
+        counts = self.ledger.label_counts()
+        self._classes_of(list(counts))
+        self.labels.counts[:] = list(counts.values())
+        for number, quota in enumerate(self._quotas().tolist()):
+            if quota < self.labels.counts[number]:
+                self._cutoffs[number] = self.ledger.priority_at(self.labels.names[number], quota)
+        for stored in self.ledger.labeled():
+            examples = self.examples(stored)
+            self._admit(examples)
+            yield examples
+
+    def update(self, added: list[Stored], removed: list[Stored]) -> tuple[Examples, Examples]:
+        """Follow a committed transaction, and return its changes as arrays."""
+        new, old = self.examples(added), self.examples(removed)
+        self.labels.count(new.classes, old.classes)
+        self._evict(old.numbers.tolist())
+        self._cutoffs[self.labels.counts == 0] = _NO_CUTOFF
+        self._admit(new)
+        surplus = self._held - self._quotas()
+        for number in np.flatnonzero(surplus).tolist():
+            self._resize(number, int(surplus[number]))
+        return new, old
+
+    def examples(self, stored: Sequence[Stored]) -> Examples:
+        return Examples(
+            np.array([example.number for example in stored], np.int64),
+            self._classes_of([example.label for example in stored]),
+            np.array([example.priority for example in stored], np.int64),
+            Keys.stack([example.key for example in stored], self.dimensions),
+        )
+
+    def _classes_of(self, labels: list[str]) -> Ints:
+        classes = self.labels.classes_of(labels)
+        if new := len(self.labels.counts) - len(self._held):
+            self._held = np.pad(self._held, (0, new))
+            self._cutoffs = np.pad(self._cutoffs, (0, new), constant_values=_NO_CUTOFF)
+        return classes
+
+    def _quotas(self) -> Ints:
+        """An equal share for each label; what small labels leave goes to the large ones."""
+        counts = self.labels.counts
+        if counts.sum() <= self._capacity:
+            return counts
+        ascending = np.sort(counts)
+        smaller = np.cumsum(ascending) - ascending
+        shares = (self._capacity - smaller) // np.arange(len(counts), 0, -1)
+        quotas: Ints = np.minimum(counts, shares[np.argmax(ascending > shares)])
+        wanting = sorted(np.flatnonzero(counts > quotas), key=self.labels.names.__getitem__)
+        quotas[wanting[: self._capacity - quotas.sum()]] += 1
+        return quotas
+
+    def _resize(self, number: int, surplus: int) -> None:
+        label, cutoff = self.labels.names[number], int(self._cutoffs[number])
+        if surplus > 0:
+            last = self.ledger.last_before(label, cutoff, surplus)
+            self._evict([example for example, _ in last])
+            self._cutoffs[number] = last[-1][1]
+        else:
+            following = self.ledger.next_from(label, cutoff, 1 - surplus)
+            more = len(following) > -surplus
+            self._cutoffs[number] = following[-1].priority if more else _NO_CUTOFF
+            self._admit(self.examples(following))
+
+    def _admit(self, examples: Examples) -> None:
+        admitted = examples.take(examples.priorities < self._cutoffs[examples.classes])
+        self.index.add(admitted)
+        self._held += np.bincount(admitted.classes, minlength=len(self._held))
+
+    def _evict(self, numbers: list[int]) -> None:
+        self._held -= np.bincount(self.index.remove(numbers), minlength=len(self._held))

@@ -1,0 +1,98 @@
+"""Takes erased data off the disk.
+
+Deleted rows linger in SQLite's free space and write-ahead log, even with `secure_delete`. Only
+rewriting the file removes them, so erasures are gathered and share one rewrite.
+"""
+
+import logging
+import sqlite3
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+
+from .errors import StateError
+from .ledger import Ledger, connect
+
+log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 1.0
+_REST_FACTOR = 20  # learning waits during a scrub, so rest this many times its length
+_RETRY_SECONDS = 30.0
+
+
+class Scrubber:
+    """Rewrites on its own thread and connection, so that requests are still answered.
+
+    The ledger's `unscrubbed` flag is set with the erasure and cleared after the rewrite, so a
+    crash in between repeats it. Call `wait` before writing to the ledger.
+    """
+
+    def __init__(self, ledger: Ledger, deadline: float) -> None:
+        self._ledger = ledger
+        self._deadline = deadline
+        self._pool = ThreadPoolExecutor(1, "scrub")
+        self._running: Future[float] | None = None
+        self._delay = _GATHER_SECONDS
+        self._due = time.monotonic() if ledger.counter("unscrubbed") else None
+        self.failure: str | None = None
+
+    @property
+    def pending(self) -> bool:
+        return self._due is not None
+
+    @property
+    def running(self) -> bool:
+        return self._running is not None and not self._running.done()
+
+    def schedule(self) -> None:
+        """Call after each commit."""
+        if self._due is None and self._ledger.counter("unscrubbed"):
+            self._due = time.monotonic() + min(self._delay, self._deadline)
+
+    def poll(self) -> None:
+        """Start a scrub that is due, or take note of one that has ended."""
+        if self._running is None:
+            if self._due is not None and time.monotonic() >= self._due:
+                self._running = self._pool.submit(self._rewrite)
+        elif self._running.done():
+            self.wait()
+
+    def wait(self) -> None:
+        running, self._running = self._running, None
+        if running is None:
+            return
+        try:
+            self._delay = max(_GATHER_SECONDS, _REST_FACTOR * running.result())
+            self._due = self.failure = None
+        except sqlite3.Error as error:
+            self.failure = (
+                f"Erased data is still on the disk, because {self._ledger.path} could not be"
+                f" rewritten: {error}. A scrub needs the ledger's size free in both the state"
+                " folder and the temporary folder (SQLITE_TMPDIR)."
+            )
+            log.error(self.failure)
+            self._due = time.monotonic() + min(_RETRY_SECONDS, self._deadline)
+
+    def finish(self) -> None:
+        """Scrub now, if there is anything to scrub."""
+        if self.pending and self._running is None:
+            self._running = self._pool.submit(self._rewrite)
+        self.wait()
+        if self.failure:
+            raise StateError(self.failure)
+
+    def close(self) -> None:
+        try:
+            self.finish()
+        finally:
+            self._pool.shutdown()
+
+    def _rewrite(self) -> float:
+        started = time.monotonic()
+        with closing(connect(self._ledger.path)) as db:
+            db.execute("VACUUM")
+            busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            if busy:
+                raise sqlite3.OperationalError("another program is reading it")
+            db.execute("REPLACE INTO meta VALUES ('unscrubbed', 0)")
+        return time.monotonic() - started

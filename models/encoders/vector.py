@@ -1,0 +1,22 @@
+"""The `vector` encoder, for inputs that are embeddings already."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .base import Encoder, identity_of
+
+
+class VectorEncoder(Encoder):
+    def __init__(self, dimensions: int) -> None:
+        self.dimensions = dimensions
+        self.description = {
+            "kind": "vector",
+            "dimensions": dimensions,
+            "identity": identity_of([], "vector", dimensions),
+        }
+
+    def encode(self, values: Sequence[NDArray[np.float32]]) -> torch.Tensor:
+        return torch.from_numpy(np.stack(values))

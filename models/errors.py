@@ -1,0 +1,11 @@
+"""Failures to set a model up."""
+
+from ..memory.errors import EverlearnError
+
+
+class ModelError(EverlearnError):
+    """A model cannot be fetched, loaded or run."""
+
+
+class DeviceError(EverlearnError):
+    """The device that was asked for is not there."""

@@ -1,0 +1,51 @@
+"""What every learner provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import torch
+
+from ...memory.index import Examples, Neighbors
+from ...memory.keys import Keys
+from ...memory.memory import Memory
+
+
+class Prediction(NamedTuple):
+    probabilities: torch.Tensor  # queries by classes; a class that is not in use has 0
+    abstain: torch.Tensor
+
+
+class Learner(ABC):
+    """The memory is always updated first, and holds a label whenever a learner is asked."""
+
+    # Whether a removed example leaves no trace in the model.
+    unlearns_exactly: ClassVar[bool]
+
+    def __init__(self, memory: Memory, device: torch.device, neighbors: int) -> None:
+        self.memory = memory
+        self.device = device
+        self.neighbors = neighbors
+
+    @abstractmethod
+    def update(self, added: Examples, removed: Examples) -> None:
+        """Take in a change to the labelled examples."""
+
+    @abstractmethod
+    def predict(self, keys: Keys, neighbors: Neighbors, adapt: bool) -> Prediction:
+        """Changes nothing that a later answer depends on."""
+
+    @abstractmethod
+    def second_opinion(self, examples: Examples) -> torch.Tensor:
+        """Probabilities for stored examples that do not rest on their own labels."""
+
+    @abstractmethod
+    def tune(self) -> Iterator[None]:
+        """Fit confidence and abstention, in short steps. Updates may come between the steps."""
+
+    def _softmax(self, logits: torch.Tensor) -> torch.Tensor:
+        return self._hide_unused(logits).softmax(dim=-1)
+
+    def _hide_unused(self, scores: torch.Tensor) -> torch.Tensor:
+        unused = torch.from_numpy(self.memory.labels.counts == 0).to(scores.device)
+        return scores.masked_fill(unused, -torch.inf)

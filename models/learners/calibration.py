@@ -1,0 +1,57 @@
+"""Fits a softmax temperature and an abstention threshold to held-out scores."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MIN_SAMPLE = 30  # fewer held-out scores than this say too little, and fixed values stand in
+
+_LOG_STEP = 0.25
+_LOG_RATIOS = torch.arange(-5, 10, dtype=torch.float64) * _LOG_STEP  # of the default temperature
+_PRIOR = 4.0  # keeps a small sample with no mistake in it from driving confidence to 1
+
+
+class Calibration(NamedTuple):
+    temperature: float = 0.1
+    threshold: float = 0.03  # less familiar than this is an abstention
+
+
+def familiarity(scores: Tensor, nearest: Tensor) -> Tensor:
+    """High only when a class fits well and something like the input has been seen."""
+    return scores.amax(dim=-1).clamp(min=0) * nearest.clamp(min=0)
+
+
+class Calibrator:
+    """Gathers held-out scores in chunks, keeping only what the fit needs."""
+
+    def __init__(self) -> None:
+        self._losses = _PRIOR * _LOG_RATIOS.square()
+        self._familiarities: list[Tensor] = []
+        self.count = 0
+
+    def observe(self, scores: Tensor, classes: Tensor, nearest: Tensor) -> None:
+        margins = scores - scores.gather(1, classes[:, None])
+        for step, ratio in enumerate(_LOG_RATIOS.exp().tolist()):
+            logits = margins / (Calibration().temperature * ratio)
+            self._losses[step] += logits.logsumexp(dim=1).sum().item()
+        self._familiarities.append(familiarity(scores, nearest).cpu())
+        self.count += len(scores)
+
+    @property
+    def loss(self) -> float:
+        return float(self._losses.min())
+
+    def fit(self, abstain_rate: float) -> Calibration:
+        if self.count < MIN_SAMPLE:
+            return Calibration() if abstain_rate else Calibration(threshold=0)
+        best = int(self._losses.argmin())
+        log_ratio = float(_LOG_RATIOS[best])
+        if 0 < best < len(_LOG_RATIOS) - 1:  # the bottom of the parabola through three losses
+            left, middle, right = self._losses[best - 1 : best + 2].tolist()
+            log_ratio += _LOG_STEP * (left - right) / (2 * (left - 2 * middle + right))
+        threshold = float(torch.cat(self._familiarities).quantile(abstain_rate))
+        return Calibration(
+            Calibration().temperature * math.exp(log_ratio), threshold if abstain_rate else 0
+        )

@@ -1,0 +1,127 @@
+"""The shared half of the learners that can score an example as if it had never been stored."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...memory.index import Examples, Neighbors
+from ...memory.keys import Keys
+from ...memory.memory import Memory
+from .base import Learner, Prediction
+from .calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
+
+_SAMPLE = 2000
+_STEP = 64  # examples scored between two chances to answer a request
+_SPARE = 32  # neighbours fetched to stand in for the example's own copies
+_COPY_DISTANCE = 1e-5  # squared; rounding alone can move a text's key by less than this
+
+
+class HeldOut(NamedTuple):
+    """Stored examples, each with its copies (itself among them) told from its neighbours."""
+
+    units: Tensor
+    copies: Tensor  # examples by classes: how many copies have each label
+    neighbors: Neighbors
+    usable: Tensor  # examples by neighbours: false where copies left too few real ones
+
+
+class TunedLearner(Learner):
+    """Chooses among a few options, and calibrates, by leave-one-out log loss.
+
+    The sample is picked by priority, so the result depends only on what is stored.
+    """
+
+    unlearns_exactly = True
+    options: ClassVar[Sequence[float]]  # the first is the default
+    unadapted: ClassVar[float | None] = None  # the option that turns adaptation off, if any
+
+    def __init__(
+        self, memory: Memory, device: torch.device, neighbors: int, abstain_rate: float
+    ) -> None:
+        super().__init__(memory, device, neighbors)
+        self._abstain_rate = abstain_rate
+        self._all_options = [*self.options, *([] if self.unadapted is None else [self.unadapted])]
+        self._adopt({option: Calibrator() for option in self._all_options})
+
+    @abstractmethod
+    def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
+        """Queries by classes, near 1 for a class that fits and near 0 for the rest."""
+
+    @abstractmethod
+    def _held_out_scores(self, held_out: HeldOut, options: Sequence[float]) -> list[Tensor]:
+        """For each option, the scores that the examples would get without their copies."""
+
+    def predict(self, keys: Keys, neighbors: Neighbors, adapt: bool) -> Prediction:
+        option = self.option if adapt or self.unadapted is None else self.unadapted
+        calibration = self._calibrations[option]
+        neighbors = neighbors.to(self.device)
+        scores = self._hide_unused(self._scores(self._units(keys), neighbors, option))
+        familiar = familiarity(scores, neighbors.similarities[:, 0])
+        return Prediction(
+            self._softmax(scores / calibration.temperature), familiar < calibration.threshold
+        )
+
+    def second_opinion(self, examples: Examples) -> Tensor:
+        (scores,) = self._held_out_scores(self._hold_out(examples, copies=False), [self.option])
+        return self._softmax(scores / self._calibrations[self.option].temperature)
+
+    def tune(self) -> Iterator[None]:
+        calibrators = {option: Calibrator() for option in self._all_options}
+        numbers = self.memory.index.lowest(_SAMPLE)
+        for start in range(0, len(numbers) if len(numbers) >= MIN_SAMPLE else 0, _STEP):
+            examples = self.memory.index.get(numbers[start : start + _STEP])
+            if len(examples.numbers):
+                self._observe(examples, calibrators)
+            yield
+        self._adopt(calibrators)
+
+    def _observe(self, examples: Examples, calibrators: dict[float, Calibrator]) -> None:
+        held_out = self._hold_out(examples, copies=True)
+        classes = torch.from_numpy(examples.classes).to(self.device)
+        counts = torch.from_numpy(self.memory.labels.counts).to(self.device)
+        # Left out, the only example of a label could not be right: it teaches nothing.
+        own = held_out.copies.gather(1, classes[:, None])[:, 0]
+        fair = held_out.usable[:, 0] & (counts[classes] > own)
+        nearest = held_out.neighbors.similarities[fair, 0]
+        all_scores = self._held_out_scores(held_out, self._all_options)
+        for option, scores in zip(self._all_options, all_scores, strict=True):
+            calibrators[option].observe(self._hide_unused(scores[fair]), classes[fair], nearest)
+
+    def _adopt(self, calibrators: dict[float, Calibrator]) -> None:
+        self.option = self.options[0]
+        if calibrators[self.option].count >= MIN_SAMPLE:
+            self.option = min(self.options, key=lambda option: round(calibrators[option].loss, 6))
+        self._calibrations: dict[float, Calibration] = {
+            option: calibrator.fit(self._abstain_rate) for option, calibrator in calibrators.items()
+        }
+
+    def _hold_out(self, examples: Examples, copies: bool) -> HeldOut:
+        """Leave each example out, and with `copies` also the others that have its key."""
+        units = self._units(examples.keys)
+        spare = _SPARE if copies else 1
+        found = self.memory.index.search(examples.keys.units, self.neighbors + spare)
+        found = found.to(self.device)
+        itself = found.numbers == torch.from_numpy(examples.numbers).to(self.device)[:, None]
+        left_out = itself.clone()
+        if copies:
+            squares = found.units.square().sum(dim=2) + units.square().sum(dim=1, keepdim=True)
+            left_out |= squares - 2 * found.similarities < _COPY_DISTANCE
+        # The example counts once, whether or not the bounded index holds it.
+        votes = self._by_class(found.classes, (left_out & ~itself).double())
+        votes[np.arange(len(units)), examples.classes] += 1
+        kept = left_out.byte().argsort(dim=1, stable=True)[:, : self.neighbors]
+        each = torch.arange(len(units), device=self.device)[:, None]
+        neighbors = Neighbors(*(part[each, kept] for part in found))
+        return HeldOut(units, votes, neighbors, ~left_out[each, kept])
+
+    def _units(self, keys: Keys) -> Tensor:
+        return torch.from_numpy(keys.units).to(self.device).double()
+
+    def _by_class(self, classes: Tensor, weights: Tensor) -> Tensor:
+        """Sum each query's neighbour weights by class."""
+        totals = weights.new_zeros(len(weights), len(self.memory.labels.counts))
+        return totals.scatter_add_(1, classes, weights)
