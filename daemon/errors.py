@@ -1,5 +1,26 @@
-"""The failures that everlearn reports to its users."""
+"""The failures that callers of the daemon can meet."""
+
+from typing import Any
+
+from ..memory.errors import EverlearnError
+
+__all__ = ["EverlearnError", "RequestError", "SettingsError"]
 
 
-class EverlearnError(Exception):
-    """A failure whose message names the cause and, where there is one, the remedy."""
+class SettingsError(EverlearnError):
+    """A setting is unknown, or has a value that cannot be used."""
+
+
+class RequestError(EverlearnError):
+    """An event or request was refused. `code` is stable; the message is for people."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    def reply(self, request_id: str | None = None) -> dict[str, Any]:
+        return {"id": request_id, "error": {"code": self.code, "message": self.message}}

@@ -1,0 +1,33 @@
+"""The `everlearn` command. PyTorch is imported only by the commands that need it."""
+
+import typer
+
+from . import daemon, feedback, learn, query
+from .output import run
+
+app = typer.Typer(
+    help="A classifier that keeps learning from a stream, and does not forget.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    daemon.demo,
+    daemon.serve,
+    learn.learn,
+    query.predict,
+    query.status,
+    query.labels,
+    query.review,
+    feedback.label,
+    feedback.unlabel,
+    feedback.rename,
+    feedback.retire,
+    feedback.forget,
+    daemon.rebuild,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    run(app)

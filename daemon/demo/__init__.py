@@ -1,0 +1,1 @@
+"""`everlearn demo`. The sample tickets are model-written and model-labelled."""

@@ -1,0 +1,84 @@
+"""Commands that change what a running daemon holds."""
+
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from ..client import DEFAULT_URL, Client
+from ..errors import RequestError
+from . import options
+from .output import print_json, say, warn
+
+Id = Annotated[str, Argument(metavar="ID")]
+
+
+def label(
+    example_id: Id,
+    label: str,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give an example its label, or correct it."""
+    _send([{"id": example_id, "label": label}], url, token, as_json)
+
+
+def unlabel(
+    example_id: Id,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+) -> None:
+    """Take an example's label back. The example stays."""
+    _send([{"op": "unlabel", "id": example_id}], url, token, as_json)
+
+
+def rename(
+    label: str,
+    to: str,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rename a label, merging it into the other if that exists."""
+    _send([{"op": "rename", "label": label, "to": to}], url, token, as_json)
+
+
+def retire(
+    label: str,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+) -> None:
+    """Take a label off all its examples, which stay."""
+    _send([{"op": "retire", "label": label}], url, token, as_json)
+
+
+def forget(
+    ids: Annotated[list[str] | None, Argument(help="Examples to erase.")] = None,
+    more_ids: Annotated[list[str] | None, Option("--id", help="The same, as a flag.")] = None,
+    subject: Annotated[list[str] | None, Option(help="Erase all of a subject's examples.")] = None,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+) -> None:
+    """Erase examples from the model, the memory and the disk."""
+    events = [{"op": "forget", "id": each} for each in [*(ids or []), *(more_ids or [])]]
+    events += [{"op": "forget", "subject": each} for each in subject or []]
+    if not events:
+        raise BadParameter("give ids or --subject")
+    _send(events, url, token, as_json)
+
+
+def _send(events: list[dict[str, Any]], url: str, token: str | None, as_json: bool) -> None:
+    with Client(url, token) as client:
+        receipt = client.learn(events)
+    if as_json:
+        print_json(receipt)
+    else:
+        for warning in receipt["warnings"]:
+            warn(warning)
+        if receipt["accepted"]:
+            say(f"{receipt['accepted']} accepted.")
+    for rejection in receipt["rejected"]:
+        raise RequestError(rejection["code"], rejection["message"])

@@ -1,0 +1,119 @@
+"""`everlearn learn`: sends a file's examples to the daemon, or straight to Kafka."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..calls import Reply
+from ..client import DEFAULT_URL, Client
+from ..errors import EverlearnError
+from ..files import Columns, Row, read_rows
+from . import options
+from .output import print_json, progress_bar, say, warn
+
+_BATCH_ROWS = 256
+_SHOWN_REJECTIONS = 20
+
+Send = Callable[[list[dict[str, Any]]], Reply]
+
+
+def learn(
+    file: Annotated[
+        Path, Argument(help="CSV, TSV, JSON, JSON Lines, xlsx or Parquet; - for stdin.")
+    ],
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    kafka: Annotated[
+        str | None, Option(help="Write to the examples topic at HOST:PORT, not to the daemon.")
+    ] = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+    text_column: options.Column = None,
+    label_column: options.Column = None,
+    id_column: options.Column = None,
+    subject_column: options.Column = None,
+    vector_column: options.Column = None,
+) -> None:
+    """Send a file of examples or other events. Exits with 1 if any row is rejected."""
+    columns = Columns(text_column, label_column, id_column, subject_column, vector_column)
+    total: Reply = {"accepted": 0, "rejected": [], "warnings": []}
+    with ExitStack() as stack:
+        send = (
+            _to_kafka(stack, kafka, config)
+            if kafka
+            else stack.enter_context(Client(url, token)).learn
+        )
+        bar = stack.enter_context(progress_bar())
+        task = bar.add_task("Sending", total=1)
+        try:
+            for rows in batches(read_rows(file, columns)):
+                _send(rows, send, total)
+                bar.update(task, completed=rows[-1].progress, description=f"{total['accepted']:,}")
+        except EverlearnError:
+            if total["accepted"]:
+                warn(f"Stopped after {total['accepted']:,} events. Sending it again is safe.")
+            raise
+    _report(total, as_json)
+    if total["rejected"]:
+        raise typer.Exit(1)
+
+
+def batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    return iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
+
+
+def _send(rows: list[Row], send: Send, total: Reply) -> None:
+    sound = [row for row in rows if row.error is None]
+    receipt = send([row.fields for row in sound])
+    rejected = [(row.line, "invalid_input", row.error) for row in rows if row.error]
+    rejected += [(sound[r["index"]].line, r["code"], r["message"]) for r in receipt["rejected"]]
+    total["accepted"] += receipt["accepted"]
+    total["rejected"] += [
+        dict(zip(("line", "code", "message"), r, strict=True)) for r in sorted(rejected)
+    ]
+    total["warnings"] += [text for text in receipt["warnings"] if text not in total["warnings"]]
+
+
+def _report(total: Reply, as_json: bool) -> None:
+    if as_json:
+        print_json(total)
+        return
+    for rejection in total["rejected"][:_SHOWN_REJECTIONS]:
+        warn(f"Line {rejection['line']}: {rejection['message']}")
+    if len(total["rejected"]) > _SHOWN_REJECTIONS:
+        warn("There are more; --json lists them all.")
+    for warning in total["warnings"]:
+        warn(warning)
+    say(f"{total['accepted']:,} accepted, {len(total['rejected']):,} rejected.")
+
+
+def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
+    from kafka.errors import KafkaError
+
+    from ...memory.stamps import Clock
+    from ..intake import Intake
+    from ..kafka.connection import BrokerError, advice, ensure_topics
+    from ..kafka.publisher import Publisher
+    from ..messages import Parser
+
+    settings = options.settings_from(config, None, {"kafka.bootstrap_servers": servers})
+    try:
+        ensure_topics(settings.kafka, [settings.kafka.examples_topic])
+    except (KafkaError, OSError) as error:
+        raise BrokerError(advice(settings.kafka, error)) from error
+    publisher = stack.enter_context(closing(Publisher(settings.kafka)))
+    parser, clock = Parser(None, settings.limits), Clock()
+    seen: set[str] = set()
+
+    def send(messages: list[dict[str, Any]]) -> Reply:
+        intake = Intake(parser, messages, clock, seen)
+        receipt = intake.receipt(publisher.send_events(intake.events))
+        seen.update(label for _, event in intake.events if (label := getattr(event, "label", None)))
+        return receipt
+
+    return send

@@ -1,0 +1,57 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+if TYPE_CHECKING:
+    from ..settings import Settings
+
+Url = Annotated[str, Option(envvar="EVERLEARN_URL", help="Where the daemon listens.")]
+Token = Annotated[
+    str | None, Option(envvar="EVERLEARN_HTTP__TOKEN", help="The daemon's bearer token.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="Any setting, such as ledger.max_age=90d."),
+]
+StateDir = Annotated[Path | None, Option(help="The state folder.")]
+Encoder = Annotated[str | None, Option(help="The kind of encoder.")]
+Model = Annotated[str | None, Option(help="The encoder's model: a hub name or a folder.")]
+Dimensions = Annotated[int | None, Option(help="The size of a vector, for the vector encoder.")]
+Learner = Annotated[str | None, Option(help="The kind of learner.")]
+Column = Annotated[
+    str | None, Option(help="The file's name for this column.", rich_help_panel="Columns")
+]
+
+
+def settings_from(
+    config: Path | None, pairs: list[str] | None, flags: dict[str, Any]
+) -> "Settings":
+    """`flags` are keyed by `section.name`, and are None when not given."""
+    from ..config import load_settings, nest
+
+    named = {}
+    for pair in pairs or []:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise typer.BadParameter("write it as NAME=VALUE", param_hint="--set")
+        named[name.strip().lower().replace("__", ".")] = value
+    given = {name: value for name, value in flags.items() if value is not None}
+    return load_settings(config, nest(named | given))
+
+
+def model_flags(
+    encoder: str | None, model: str | None, dimensions: int | None, learner: str | None
+) -> dict[str, Any]:
+    return {
+        "encoder.kind": encoder,
+        "encoder.model": model,
+        "encoder.dimensions": dimensions,
+        "learner.kind": learner,
+    }

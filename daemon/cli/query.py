@@ -1,0 +1,152 @@
+"""Commands that ask a running daemon."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ..calls import Reply
+from ..client import DEFAULT_URL, Client
+from ..errors import RequestError
+from ..files import Columns, Row, read_rows
+from . import options
+from .learn import batches
+from .output import out, percent, print_json, say, table, warn
+
+
+def predict(
+    texts: Annotated[list[str] | None, Argument(help="Texts to classify.")] = None,
+    file: Annotated[Path | None, Option(help="Classify each row of a file.")] = None,
+    top_k: Annotated[int, Option(help="How many labels to score.")] = 3,
+    explain: Annotated[bool, Option(help="Show the nearest stored examples.")] = False,
+    adapt: Annotated[bool, Option(help="Adapt to the input's neighbours.")] = True,
+    request_id: Annotated[str | None, Option("--id", help="The id of a single text.")] = None,
+    remember: Annotated[bool, Option(help="Keep the input, for a label to score later.")] = False,
+    subject: Annotated[str | None, Option(help="Whose data a remembered input is.")] = None,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+    text_column: options.Column = None,
+    id_column: options.Column = None,
+    vector_column: options.Column = None,
+) -> None:
+    """Classify texts or a file. With --json, one reply a line."""
+    if bool(texts) == bool(file):
+        raise typer.BadParameter("give either texts or --file")
+    if request_id and len(texts or []) != 1:
+        raise typer.BadParameter("--id goes with a single text")
+    if file:
+        columns = Columns(text=text_column, id=id_column, vector=vector_column)
+        rows = read_rows(file, columns, ignore_label=True)
+    else:
+        given = [{"id": request_id, "text": text} for text in texts or []]
+        rows = (Row(number, fields, None, 1) for number, fields in enumerate(given, 1))
+    shared = {"top_k": top_k, "explain": explain, "adapt": adapt, "remember": remember}
+    failed = False
+    with Client(url, token) as client:
+        for batch in batches(rows):
+            for row, reply in zip(
+                batch, _ask(client, batch, shared | {"subject": subject}), strict=True
+            ):
+                failed |= "error" in reply
+                if as_json:
+                    print_json(reply)
+                elif "error" in reply:
+                    warn((f"Line {row.line}: " if file else "") + reply["error"]["message"])
+                else:
+                    _show(client, reply, (reply["id"] or f"line {row.line}") if file else None)
+    if failed:
+        raise typer.Exit(1)
+
+
+def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]:
+    sound = [{k: v for k, v in row.fields.items() if k != "label"} for row in rows if not row.error]
+    replies = iter(client.predict(sound, **shared))
+    return [
+        RequestError("invalid_input", row.error).reply() if row.error else next(replies)
+        for row in rows
+    ]
+
+
+def _show(client: Client, reply: Reply, name: str | None) -> None:
+    prefix = f"{name}: " if name else ""
+    if reply["label"] is None:
+        say(f"{prefix}nothing is learned yet")
+        return
+    note = "  (abstains: this is unlike anything learned)" if reply["abstain"] else ""
+    say(f"{prefix}{reply['label']}  {percent(reply['confidence'])}{note}")
+    for score in [] if name else reply["scores"][1:]:
+        say(f"  or {score['label']}  {percent(score['probability'])}")
+    for neighbor in reply.get("neighbors", []):
+        text = (client.example(neighbor["id"]) or {}).get("text", "")[:100]
+        say(f"  near {neighbor['similarity']:.2f}  {neighbor['label']}  {neighbor['id']}  {text}")
+
+
+def status(
+    url: options.Url = DEFAULT_URL, token: options.Token = None, as_json: options.Json = False
+) -> None:
+    """Show what the daemon holds, and whether it has caught up."""
+    with Client(url, token) as client:
+        found = client.status()
+    if as_json:
+        print_json(found)
+        return
+    encoder = found["encoder"]
+    rows = [
+        ("labelled examples", f"{found['examples']['labeled']:,}"),
+        ("unlabelled examples", f"{found['examples']['unlabeled']:,}"),
+        ("labels", f"{found['labels']:,}"),
+        *((name.replace("_", " "), percent(rate)) for name, rate in found["quality"].items()),
+        ("encoder", f"{encoder['kind']} {encoder.get('model') or encoder['dimensions']}"),
+        ("learner", f"{found['learner']} on {found['device']}"),
+        ("model version", found["model_version"]),
+        ("lag", "no Kafka" if found["lag"] is None else f"{found['lag']:,} records"),
+        ("idle", "yes" if found["idle"] else "no"),
+    ]
+    out.print(table(["", ""], rows))
+
+
+def labels(
+    url: options.Url = DEFAULT_URL, token: options.Token = None, as_json: options.Json = False
+) -> None:
+    """List the labels, with their examples and live accuracy."""
+    with Client(url, token) as client:
+        found = client.labels()
+    if as_json:
+        print_json({"labels": found})
+        return
+    rows = ((r["label"], r["examples"], r["scored"], percent(r["accuracy"])) for r in found)
+    out.print(table(["label", "examples", "scored", "accuracy"], rows))
+
+
+def review(
+    limit: Annotated[int, Option(help="How many of each kind.")] = 20,
+    kind: Annotated[str, Option(help="all, unlabeled or suspect.")] = "all",
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the examples to label next, and the labels that look wrong."""
+    with Client(url, token) as client:
+        found = client.review(limit, kind)
+    if as_json:
+        print_json(found)
+        return
+    for name, title, detail in (
+        ("unlabeled", "To label next", "reason"),
+        ("suspect", "Labels that look wrong", "label"),
+    ):
+        rows = [
+            (
+                i["id"],
+                i[detail],
+                i["scores"][0]["label"] if i["scores"] else "",
+                i.get("text", "")[:200],
+            )
+            for i in found[name]
+        ]
+        if kind in ("all", name):
+            out.print(
+                table(["id", detail, "guess", "text"], rows, title) if rows else f"{title}: none"
+            )

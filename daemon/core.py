@@ -1,0 +1,223 @@
+"""The engine's core: apply events, answer requests. It knows no transport and no thread."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from importlib.metadata import version
+
+import torch
+
+from ..memory.events import Event, Input
+from ..memory.folder import StateFolder
+from ..memory.keys import Keys
+from ..memory.ledger import Ledger, Offsets
+from ..memory.memory import Memory
+from ..memory.merge import Changes, Limits, Merge
+from ..memory.records import Kind, Stored
+from ..memory.scrub import Scrubber
+from ..memory.stamps import Clock, Stamp, make_stamp, now
+from ..models.device import choose_device, usable_cores
+from .answers import Answerer
+from .calls import Reply
+from .components import build_encoder, build_learner
+from .errors import RequestError
+from .intake import case_warnings
+from .messages import Parser, Request
+from .metrics import Metrics
+from .quality import Quality
+from .review import Reviewer
+from .settings import Settings
+from .tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+Stamped = tuple[Stamp, Event]
+
+MAX_REVIEW = 500
+_EXPIRY_SECONDS = 1.0
+
+
+class Core:
+    """Owned by one thread at a time.
+
+    Other threads may use `settings`, `parser`, `metrics`, `clock` and `label_counts`.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.parser = Parser(settings.encoder, settings.limits)
+        self.metrics = Metrics()
+        self.quality = Quality(self.metrics, settings.metrics)
+        self._device = choose_device(settings.device)
+        torch.set_num_threads(settings.threads or usable_cores())
+        with ExitStack() as resources:
+            self._open(resources)
+            self._resources = resources.pop_all()
+        self.clock = Clock(self.ledger.counter("clock"))
+        bounds = settings.ledger
+        counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
+        self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
+        self._expired_at = 0.0
+        self.label_counts: dict[str, int] = {}
+        self._publish()
+        self.metrics.scrub_pending.set_function(lambda: self.scrubber.pending)
+        self.metrics.info.labels(
+            version("everlearn"), settings.encoder.kind, settings.learner.kind, self._device.torch
+        ).set(1)
+        self.apply([])  # the limits may have been lowered, or time may have passed
+
+    def _open(self, resources: ExitStack) -> None:
+        """Open the state, and derive from the ledger all that is not stored."""
+        settings, device = self.settings, self._device
+        folder = StateFolder(settings.state_dir)
+        resources.callback(folder.close)
+        self.encoder = build_encoder(settings.encoder, device.torch, folder.encoder)
+        folder.bind(self.encoder.description)
+        self.ledger = Ledger(folder.ledger_path)
+        resources.callback(self.ledger.close)
+        self.scrubber = Scrubber(self.ledger, settings.ledger.scrub_deadline)
+        resources.callback(self.scrubber.close)
+
+        capacity = settings.memory.capacity
+        self.memory = Memory(self.ledger, self.encoder.dimensions, capacity, device.index_gpu)
+        self.learner = build_learner(settings.learner, self.memory, device.torch)
+        nothing = self.memory.examples([])
+        for examples in self.memory.load():
+            self.learner.update(examples, nothing)
+        self.tuning = Tuning(self.learner, self.metrics)
+        self.tuning.finish()
+        self._answerer = Answerer(self.learner, self.metrics)
+        self._reviewer = Reviewer(self.learner, self._answerer, self.parser.inputs)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def apply(self, events: Sequence[Stamped], offsets: Offsets | None = None) -> None:
+        """Commit events with their offsets, then learn. docs/architecture.md goes through it."""
+        self.scrubber.wait()
+        with self.metrics.time("store"), self.ledger.transaction():
+            changes = Merge(self.ledger, self._encode).run(events, self._limits)
+            self.ledger.set_offsets(offsets or {})
+            self.ledger.set_counters(clock=self.clock.last)
+        # From here on all is derived from the ledger, and a crash loses nothing.
+        self._expired_at = time.monotonic()
+        self.scrubber.schedule()
+        sampled = self._test_then_train(changes)
+        if changes.added or changes.removed:
+            with self.metrics.time("learn"):
+                self.learner.update(*self.memory.update(changes.added, changes.removed))
+            self.tuning.note_changes(max(len(changes.added), len(changes.removed)))
+        self._publish()
+        self._count(events, changes, sampled)
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        if not requests:
+            return []
+        replies = self._answerer.replies(requests, self._encode([r.input for r in requests]))
+        for reply in replies:
+            reply["model_version"] = self._version
+            self.quality.answered(reply["abstain"])
+        self.quality.mark_time()
+        return replies
+
+    def keep_house(self) -> None:
+        """Start whatever time has made due. Call it about once a second, or more often."""
+        self.scrubber.poll()
+        age = self._limits.age
+        waited = time.monotonic() - self._expired_at > _EXPIRY_SECONDS
+        if age is not None and waited and not self.scrubber.running:
+            self._expired_at = time.monotonic()
+            if self.ledger.older_than(make_stamp(now() - int(age * 1e6)), limit=1):
+                self.apply([])
+
+    def settle(self) -> None:
+        """Finish all background work now."""
+        self.apply([])
+        self.tuning.finish()
+        self.scrubber.finish()
+
+    def status(self) -> Reply:
+        counts = self.ledger.counts
+        return {
+            "examples": {"labeled": counts[Kind.LABELED], "unlabeled": counts[Kind.UNLABELED]},
+            "held_labels": counts[Kind.HELD],
+            "labels": len(self.label_counts),
+            "memory_keys": len(self.memory.index),
+            "model_version": self._version,
+            "idle": not (self.tuning.pending or self.scrubber.pending),
+            "scrub_pending": self.scrubber.pending,
+            "quality": self.quality.rates(),
+            "encoder": dict(self.encoder.description),
+            "input": self.parser.inputs.field,
+            "learner": self.settings.learner.kind,
+            "device": str(self._device.torch),
+            "version": version("everlearn"),
+        }
+
+    def example(self, example_id: str) -> Reply | None:
+        for record in self.ledger.by_id([example_id]):
+            found = {"id": record.id, "label": record.label, "subject": record.subject}
+            payload = self.ledger.payloads([record.number]).get(record.number)
+            stored = {} if payload is None else self.parser.inputs.fields_of(payload)
+            return found | stored | {"held": payload is None}
+        return None
+
+    def review(self, limit: int, kind: str) -> Generator[None, None, Reply]:
+        """In short steps, between which the core may be used."""
+        searches = {"unlabeled": self._reviewer.to_label, "suspect": self._reviewer.suspects}
+        if not 1 <= limit <= MAX_REVIEW or kind not in ("all", *searches):
+            raise RequestError(
+                "invalid_input",
+                f"A review takes a limit from 1 to {MAX_REVIEW}, and the kind all, unlabeled or"
+                " suspect.",
+            )
+        found: Reply = {name: [] for name in searches}
+        for name, search in searches.items():
+            if kind in ("all", name):
+                found[name] = yield from search(limit)
+        return found
+
+    def _encode(self, inputs: list[Input]) -> Keys:
+        with self.metrics.time("encode"):
+            return Keys.round(self.encoder.encode([each.value for each in inputs]).numpy())
+
+    def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
+        """Guess a sample of the new examples, before the model has seen them."""
+        seen = {example.number for example in changes.removed}
+        # The low bits, since the high ones decide what a full memory holds.
+        bar = self.settings.metrics.sample_rate * 2**16
+        sample = [e for e in changes.added if e.priority % 2**16 < bar and e.number not in seen]
+        if not sample or not self.memory.labels:
+            return []
+        keys = Keys.stack([example.key for example in sample], self.memory.dimensions)
+        return list(zip(sample, self._answerer.guesses(keys), strict=True))
+
+    def _publish(self) -> None:
+        counts = self.memory.labels.as_dict()
+        for warning in case_warnings(counts, self.label_counts.keys() & counts.keys()):
+            log.warning(warning)
+        self.label_counts = counts
+        self.quality.count_labels(counts)
+        self._version = self.ledger.counter("position")
+        self.metrics.model_version.set(self._version)
+        self.metrics.labels.set(len(counts))
+        self.metrics.memory_keys.set(len(self.memory.index))
+        for kind in Kind:
+            self.metrics.examples.labels(kind.name.lower()).set(self.ledger.counts[kind])
+
+    def _count(
+        self, events: Sequence[Stamped], changes: Changes, sampled: list[tuple[Stored, str]]
+    ) -> None:
+        outcomes = Counter(zip((event.kind for _, event in events), changes.outcomes, strict=True))
+        for labels, count in outcomes.items():
+            self.metrics.events.labels(*labels).inc(count)
+        for kind, count in Counter(changes.expired).items():
+            self.metrics.expired.labels(kind.name.lower()).inc(count)
+        for example, guess in sampled:
+            self.quality.scored("sampled", example.label, guess == example.label)
+        for scored in changes.scored:
+            self.quality.scored("served", scored.label, scored.correct)
+            self.metrics.label_delay.observe(scored.delay)
+        self.quality.mark_time()

@@ -1,0 +1,85 @@
+"""Reads a file of labelled examples, and holds some of each label back for testing."""
+
+import logging
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...memory.events import Input, Upsert
+from ..config import load_settings, nest
+from ..errors import RequestError
+from ..files import Columns, FileError, Row, read_rows
+from ..messages import Parser
+from ..settings import EncoderSettings, Settings
+
+log = logging.getLogger(__name__)
+
+TICKETS = Path(__file__).with_name("tickets.csv")
+
+_TEST_SHARE = 0.2
+_SHOWN_PROBLEMS = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    path: Path
+    settings: Settings  # with an encoder that fits the file
+    train: list[tuple[Input, str]]  # label by label, in the file's order of labels
+    test: list[tuple[Input, str]]
+
+
+def load(path: Path | None, columns: Columns, limit: int | None, model: str | None) -> Split:
+    path = path or TICKETS
+    settings = load_settings(overrides=nest({"encoder.model": model}))
+    settings, examples = _read(path, columns, settings)
+    generator = random.Random(0)
+    by_label: dict[str, list[Input]] = {label: [] for _, label in examples}
+    if limit is not None and len(examples) > limit:
+        log.warning("Using a sample of %d of the %d examples (--limit).", limit, len(examples))
+    for value, label in generator.sample(examples, min(limit or len(examples), len(examples))):
+        by_label[label].append(value)
+    split = Split(path, settings, [], [])
+    for label, values in by_label.items():
+        held = max(1, round(_TEST_SHARE * len(values))) if len(values) > 1 else 0
+        split.test.extend((value, label) for value in values[:held])
+        split.train.extend((value, label) for value in values[held:])
+    if len({label for _, label in split.test}) < 2:
+        raise FileError(f"{path} needs at least two labels with two different examples each.")
+    return split
+
+
+def _read(
+    path: Path, columns: Columns, settings: Settings
+) -> tuple[Settings, list[tuple[Input, str]]]:
+    """Each input once, with its last label, so that none is both learned and tested."""
+    parser = Parser(None, settings.limits)
+    examples: dict[bytes, tuple[Input, str]] = {}
+    problems = []
+    for row in read_rows(path, columns, need_label=True):
+        try:
+            value, label = _example(parser, row)
+        except RequestError as error:
+            problems.append(f"Line {row.line} is skipped: {error}")
+            continue
+        if not examples:  # the first example decides what the others must be
+            settings = settings.model_copy(update={"encoder": _fitting(settings.encoder, value)})
+            parser = Parser(settings.encoder, settings.limits)
+        examples[value.digest] = value, label
+    for problem in problems[:_SHOWN_PROBLEMS]:
+        log.warning(problem)
+    if len(problems) > _SHOWN_PROBLEMS:
+        log.warning("%d more rows are skipped.", len(problems) - _SHOWN_PROBLEMS)
+    return settings, list(examples.values())
+
+
+def _example(parser: Parser, row: Row) -> tuple[Input, str]:
+    event = parser.event(RequestError("invalid_input", row.error) if row.error else row.fields)
+    if not isinstance(event, Upsert) or event.input is None or event.label is None:
+        raise RequestError("invalid_input", "It is not a labelled example.")
+    return event.input, event.label
+
+
+def _fitting(encoder: EncoderSettings, value: Input) -> EncoderSettings:
+    if value.field == "vector":
+        return EncoderSettings(kind="vector", dimensions=len(value.value))
+    return encoder if encoder.kind == value.field else EncoderSettings(model=encoder.model)

@@ -1,0 +1,179 @@
+"""The HTTP routes."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from ..errors import RequestError
+from ..service import Service
+from . import schemas
+from .guard import check_caller, check_host
+
+_STATUS = {
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "too_large": 413,
+    "overloaded": 429,
+    "unavailable": 503,
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
+_CONSOLE = Path(__file__).with_name("console")
+_CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(title="everlearn", version=version("everlearn"), redoc_url=None)
+    app.include_router(_api(service))
+    app.include_router(_operations(service))
+    app.mount("/console", StaticFiles(directory=_CONSOLE))
+
+    @app.get("/", include_in_schema=False)
+    async def console() -> Response:
+        headers = {"Content-Security-Policy": _CONSOLE_POLICY, "Cache-Control": "no-cache"}
+        return FileResponse(_CONSOLE / "index.html", headers=headers)
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        refusal = _refusal(error)
+        service.core.metrics.errors.labels(refusal.code).inc()
+        return _json(refusal.reply())
+
+    for kind in (RequestError, RequestValidationError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, refuse)
+    return app
+
+
+def _api(service: Service) -> APIRouter:
+    core, settings = service.core, service.core.settings
+
+    async def guard(request: Request) -> None:
+        check_caller(settings.http, request.headers)
+
+    api = APIRouter(
+        prefix="/v1",
+        dependencies=[Depends(guard), Depends(HTTPBearer(auto_error=False))],
+        responses={"4XX": {"model": schemas.Failure}, 503: {"model": schemas.Failure}},
+    )
+
+    @api.post(
+        "/examples",
+        response_model=schemas.Receipt,
+        openapi_extra=schemas.body_of(schemas.Event, {"text": "Where is it?", "label": "delivery"}),
+    )
+    async def learn(request: Request) -> Response:
+        """Apply events. The reply comes once they are durable."""
+        return _json(await service.learn(await _body(request, settings.limits.body_bytes)))
+
+    @api.post(
+        "/predict",
+        response_model=schemas.Answer | list[schemas.Answer | schemas.Failure],
+        openapi_extra=schemas.body_of(schemas.Request, {"text": "Is it on its way?"}),
+    )
+    async def predict(request: Request) -> Response:
+        """Answer one request, or several in order."""
+        return _json(await service.predict(await _body(request, settings.limits.body_bytes)))
+
+    @api.get("/examples")
+    async def example(example_id: str = Query(alias="id")) -> Response:
+        """What is stored for an id."""
+        found = await service.read(lambda: core.example(example_id))
+        if found is None:
+            raise RequestError("not_found", "Nothing is stored for that id.")
+        return _json(found)
+
+    @api.get("/status")
+    async def status() -> Response:
+        """Counts, the model's version, and whether all work is done."""
+        return _json(await service.status())
+
+    @api.get("/labels")
+    async def labels() -> Response:
+        """Each label with its examples and live accuracy, the largest first."""
+        return _json({"labels": await service.read(core.quality.labels)})
+
+    @api.get("/quality")
+    async def quality() -> Response:
+        """Rolling accuracy and abstention over time, since the daemon started."""
+        return _json({"points": await service.read(core.quality.history)})
+
+    @api.get("/review")
+    async def review(
+        limit: int = 20, kind: Literal["all", "unlabeled", "suspect"] = "all"
+    ) -> Response:
+        """Unlabelled examples that are worth a label, and stored labels that look wrong."""
+        return _json(await service.review(limit, kind))
+
+    return api
+
+
+def _operations(service: Service) -> APIRouter:
+    routes = APIRouter()
+
+    def probe(problem: str | None) -> Response:
+        return _json(RequestError("unavailable", problem).reply() if problem else {"status": "ok"})
+
+    @routes.get("/healthz")
+    async def healthz() -> Response:
+        """200 while the daemon is alive and making progress."""
+        return probe(service.unhealthy())
+
+    @routes.get("/readyz")
+    async def readyz() -> Response:
+        """200 once the daemon has learned what the examples topic held at its start."""
+        return probe(service.unready())
+
+    @routes.get("/metrics", response_class=Response)
+    async def metrics(request: Request) -> Response:
+        """Prometheus metrics."""
+        check_host(service.core.settings.http, request.headers)
+        text = generate_latest(service.core.metrics.registry)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return routes
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large = RequestError("too_large", f"The body is over the limit of {limit:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return bytes(body)
+
+
+def _refusal(error: Exception) -> RequestError:
+    if isinstance(error, RequestValidationError):
+        causes = (f"{problem['loc'][-1]}: {problem['msg']}." for problem in error.errors())
+        return RequestError("invalid_input", " ".join(causes))
+    if isinstance(error, HTTPException):
+        code = "method_not_allowed" if error.status_code == 405 else "not_found"
+        return RequestError(code, f"{error.detail}. The routes are listed at /docs.")
+    if isinstance(error, RequestError):
+        return error
+    return RequestError("invalid_input", "The connection closed before the body had arrived.")
+
+
+def _json(reply: Any) -> Response:
+    """An error object gets the status of its code."""
+    failed = isinstance(reply, dict) and "error" in reply
+    status = _STATUS.get(reply["error"]["code"], 400) if failed else 200
+    headers = {"Cache-Control": "no-store", **_HEADERS.get(status, {})}
+    return Response(orjson.dumps(reply), status, headers, media_type="application/json")

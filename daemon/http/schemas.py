@@ -1,0 +1,83 @@
+"""The shapes that OpenAPI shows. `messages` does the checking, so one bad item sinks no batch."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _WithInput(BaseModel):
+    id: str | int | None = None
+    text: str | None = None
+    vector: list[float] | None = None
+    subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
+
+
+class Event(_WithInput):
+    op: Literal["unlabel", "forget", "rename", "retire"] | None = None
+    label: str | int | None = None
+    to: str | int | None = Field(None, description="The new name, for `rename`.")
+
+
+class Request(_WithInput):
+    top_k: int = 3
+    adapt: bool = True
+    explain: bool = False
+    remember: bool = False
+
+
+class Problem(Shape):
+    code: str
+    message: str
+
+
+class Failure(Shape):
+    id: str | None
+    error: Problem
+
+
+class Rejection(Problem):
+    index: int
+
+
+class Receipt(Shape):
+    accepted: int
+    ids: list[str | None]
+    rejected: list[Rejection]
+    warnings: list[str]
+
+
+class Score(Shape):
+    label: str
+    probability: float
+
+
+class Neighbor(Shape):
+    id: str
+    label: str
+    similarity: float
+
+
+class Answer(Shape):
+    id: str | None
+    label: str | None
+    confidence: float
+    abstain: bool
+    scores: list[Score]
+    neighbors: list[Neighbor] = Field(default_factory=list, description="With `explain`.")
+    model_version: int
+
+
+def body_of(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    one = model.model_json_schema()
+    content = {
+        "application/json": {
+            "schema": {"oneOf": [one, {"type": "array", "items": one}]},
+            "example": example,
+        },
+        "application/x-ndjson": {"schema": {"type": "string"}},
+    }
+    return {"requestBody": {"required": True, "content": content}}

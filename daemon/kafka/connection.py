@@ -1,0 +1,149 @@
+"""Reaching the broker: client options, topics, and patience when it is away."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from kafka import KafkaAdminClient, KafkaConsumer, errors
+
+from ..errors import EverlearnError
+from ..settings import KafkaSettings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 1.0
+_REMIND_SECONDS = 30.0
+
+
+class BrokerError(EverlearnError):
+    """Kafka refused something, and trying again will not help."""
+
+
+class StoppedError(Exception):
+    """The daemon began to stop while a thread waited for the broker."""
+
+
+def client_options(settings: KafkaSettings) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "bootstrap_servers": settings.bootstrap_servers,
+        "client_id": f"everlearn-{settings.replica}",
+        "bootstrap_timeout_ms": int(settings.timeout * 1000),
+        "request_timeout_ms": int(settings.timeout * 1000),
+        "reconnect_backoff_max_ms": 2000,
+        "security_protocol": settings.security_protocol,
+    }
+    if settings.api_version:
+        options["api_version"] = tuple(map(int, settings.api_version.split(".")))
+    if settings.security_protocol.endswith("SSL"):
+        options["ssl_check_hostname"] = settings.ssl_check_hostname
+        for name in ("ssl_cafile", "ssl_certfile", "ssl_keyfile"):
+            options[name] = getattr(settings, name) and str(getattr(settings, name))
+        if settings.ssl_password:
+            options["ssl_password"] = settings.ssl_password.get_secret_value()
+    if settings.sasl_password:
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"] = settings.sasl_username
+        options["sasl_plain_password"] = settings.sasl_password.get_secret_value()
+    return options
+
+
+def open_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
+    return KafkaConsumer(
+        **client_options(settings),
+        enable_auto_commit=False,
+        isolation_level="read_committed",
+        allow_auto_create_topics=False,
+        metrics_enabled=False,
+        **options,
+    )
+
+
+def is_transient(error: BaseException) -> bool:
+    return isinstance(error, errors.RetriableError | ConnectionError | TimeoutError)
+
+
+def advice(settings: KafkaSettings, error: BaseException) -> str:
+    servers = ",".join(settings.bootstrap_servers)
+    if is_transient(error):
+        return (
+            f"Kafka at {servers} cannot be reached ({error}). Check the address, and the TLS and"
+            " SASL settings."
+        )
+    return f"Kafka at {servers} cannot be used ({error}). Check the credentials and the ACLs."
+
+
+def patiently(settings: KafkaSettings, stop: threading.Event, attempt: Callable[[], T]) -> T:
+    """Try until the broker is back."""
+    remind_at = 0.0
+    while True:
+        try:
+            return attempt()
+        except (errors.KafkaError, OSError) as error:
+            if not is_transient(error):
+                raise BrokerError(advice(settings, error)) from error
+            if time.monotonic() >= remind_at:
+                log.warning("%s Still trying.", advice(settings, error))
+                remind_at = time.monotonic() + _REMIND_SECONDS
+        if stop.wait(_RETRY_SECONDS):
+            raise StoppedError
+
+
+def ensure_topics(settings: KafkaSettings, topics: list[str]) -> None:
+    """Create the missing ones, with the broker's default partitions and replication."""
+    with contextlib.closing(KafkaAdminClient(**client_options(settings))) as admin:
+        missing = sorted(set(topics) - set(admin.list_topics()))
+        refusal = "EVERLEARN_KAFKA__CREATE_TOPICS is off"
+        for topic in missing if settings.create_topics else []:
+            try:
+                admin.create_topics([topic], wait_for_metadata=True)
+                log.info("Created a topic.", extra={"topic": topic})
+            except errors.TopicAlreadyExistsError:
+                pass  # another replica was quicker
+            except errors.KafkaError as error:
+                if is_transient(error):
+                    raise
+                refusal = f"the broker would not create them ({type(error).__name__})"
+                continue
+            missing = [name for name in missing if name != topic]
+    if missing:
+        raise BrokerError(
+            f"These topics are missing, and {refusal}: {', '.join(missing)}. Create them, or"
+            " check that this user may describe them."
+        )
+
+
+class Poller:
+    """Polls a consumer without spinning.
+
+    Apache Kafka holds an empty fetch open, so a blocking poll is free. Some compatible servers
+    answer at once, and a blocking poll then takes a whole core: with those, nap between polls.
+    """
+
+    def __init__(self, consumer: KafkaConsumer, stop: threading.Event, nap: float) -> None:
+        self._consumer = consumer
+        self._stop = stop
+        self._longest_nap = nap
+        self._nap = 0.0
+        self._hot_polls = 0
+
+    def poll(self, max_records: int) -> list[Any]:
+        napping = self._hot_polls >= 5
+        started = time.thread_time()
+        try:
+            batches = self._consumer.poll(0 if napping else 100, max_records)
+        except errors.RetriableError:
+            self._stop.wait(_RETRY_SECONDS)
+            return []
+        if batches:
+            self._nap = 0
+        elif napping:
+            self._nap = min(self._longest_nap, self._nap * 1.1 + 0.001)
+            self._stop.wait(self._nap)
+        else:
+            self._hot_polls = self._hot_polls + 1 if time.thread_time() - started > 0.003 else 0
+        return [record for records in batches.values() for record in records]

@@ -1,0 +1,72 @@
+"""Answers the requests topic, sharing it with other replicas through a consumer group."""
+
+import threading
+from functools import partial
+from typing import Any
+
+from kafka import KafkaConsumer, errors
+
+from ..calls import Reply
+from ..errors import RequestError
+from ..exchange import Exchange
+from ..wire import decode
+from ..worker import Worker
+from .connection import Poller, open_consumer, patiently
+from .follower import log_failed_commit
+from .publisher import Publisher, too_large
+from .records import event_record, stamp_of
+from .replies import ReplySender
+
+_POLL_RECORDS = 256
+
+
+class Responder:
+    def __init__(self, worker: Worker, publisher: Publisher, stop: threading.Event) -> None:
+        self._worker = worker
+        self._core = worker.core
+        self._settings = worker.core.settings.kafka
+        self._publisher = publisher
+        self._stop = stop
+        self._replies = ReplySender(self._settings, publisher, self._core.metrics, stop)
+
+    def run(self) -> None:
+        consumer = patiently(self._settings, self._stop, self._connect)
+        poller = Poller(consumer, self._stop, nap=0.01)
+        try:
+            while not self._stop.is_set():
+                if records := poller.poll(_POLL_RECORDS):
+                    self._replies.send(records, self._answer(records))
+                    consumer.commit_async(callback=log_failed_commit)
+            try:
+                consumer.commit(timeout_ms=2000)
+            except errors.KafkaError as error:
+                log_failed_commit(None, error)
+        finally:
+            consumer.close(autocommit=False, timeout_ms=1000)
+
+    def _connect(self) -> KafkaConsumer:
+        consumer = open_consumer(
+            self._settings,
+            group_id=f"{self._settings.group_id}.requests",
+            auto_offset_reset="earliest",
+            fetch_max_wait_ms=250,
+            session_timeout_ms=10_000,  # how long a killed replica's requests wait
+            heartbeat_interval_ms=2000,
+        )
+        consumer.subscribe([self._settings.requests_topic])
+        return consumer
+
+    def _answer(self, records: list[Any]) -> list[Reply]:
+        exchange = Exchange(self._core, [self._decode(record) for record in records])
+        futures = self._worker.answer(exchange.requests, force=True)
+        exchange.fill([reply for future in futures for reply in future.result()])
+        events = exchange.to_remember([stamp_of(record) for record in records])
+        outgoing = [event_record(self._settings.examples_topic, *each) for each in events]
+        sent = patiently(self._settings, self._stop, partial(self._publisher.send, outgoing))
+        return exchange.finish([None if fitted else too_large() for fitted in sent])
+
+    def _decode(self, record: Any) -> Any:
+        try:
+            return decode(record.value or b"", self._core.settings.limits.message_bytes)
+        except RequestError as error:
+            return error

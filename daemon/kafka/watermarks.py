@@ -1,0 +1,65 @@
+"""Watches where the examples topic ends, for lag, readiness and `idle`."""
+
+import threading
+from concurrent.futures import Future
+from contextlib import closing
+
+from kafka import KafkaConsumer, TopicPartition, errors
+
+from ..metrics import Metrics
+from ..settings import KafkaSettings
+from .connection import open_consumer, patiently
+
+Ends = dict[int, int]  # by partition
+
+_PERIOD_SECONDS = 2.0
+
+
+class Watermarks:
+    """Has a consumer of its own, since a query would wait behind another one's long poll."""
+
+    def __init__(self, settings: KafkaSettings, metrics: Metrics, stop: threading.Event) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._stop = stop
+        self._wanted = threading.Condition()
+        self._next: Future[Ends] | None = None
+        self.ends: Ends = {}
+
+    def fresh(self) -> Future[Ends]:
+        """The ends as the broker gives them after this call. Callers share the future."""
+        with self._wanted:
+            self._next = self._next or Future()
+            self._wanted.notify()
+            return self._next
+
+    def run(self) -> None:
+        consumer = patiently(
+            self._settings,
+            self._stop,
+            lambda: open_consumer(self._settings, metadata_max_age_ms=5000),
+        )
+        with closing(consumer):
+            while not self._stop.is_set():
+                with self._wanted:
+                    asked, self._next = self._next, None
+                self.ends = patiently(self._settings, self._stop, lambda: self._query(consumer))
+                if asked:
+                    asked.set_result(self.ends)
+                with self._wanted:
+                    self._wanted.wait_for(lambda: self._next, _PERIOD_SECONDS)
+
+    def _query(self, consumer: KafkaConsumer) -> Ends:
+        topic = self._settings.examples_topic
+        try:
+            partitions = {TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)}
+            if not partitions:
+                raise errors.UnknownTopicOrPartitionError(topic)
+            if partitions != consumer.assignment():
+                consumer.assign(partitions)  # so that its metadata is kept fresh
+            ends = consumer.end_offsets(list(partitions))
+        except errors.KafkaError:
+            self._metrics.kafka_up.set(0)
+            raise
+        self._metrics.kafka_up.set(1)
+        return {partition.partition: end for partition, end in ends.items()}

@@ -1,0 +1,195 @@
+"""Checks events and requests. Every transport goes through here; docs/messages.md is the schema."""
+
+import hashlib
+import logging
+import numbers
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import orjson
+
+from ..memory.events import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
+from .errors import RequestError
+from .inputs import INPUT_FIELDS, InputReader, input_fields, invalid, to_utf8
+from .settings import EncoderSettings, LimitSettings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_EVENT_FIELDS = {*INPUT_FIELDS, "op", "id", "label", "subject", "to", "remembered"}
+_REQUEST_FIELDS = {*INPUT_FIELDS, "id", "top_k", "adapt", "explain", "remember", "subject"}
+_MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}
+_MAX_TOP_K = 1000
+_MAX_NOTED_FIELDS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: str | None
+    input: Input
+    top_k: int = 3
+    adapt: bool = True
+    explain: bool = False
+    remember: bool = False
+    subject: str | None = None
+
+
+class Parser:
+    def __init__(self, encoder: EncoderSettings | None, limits: LimitSettings) -> None:
+        self.inputs = InputReader(encoder, limits)
+        self._noted: set[str] = set()
+
+    def event(self, message: Any) -> Event:
+        fields = self._fields(message, _EVENT_FIELDS)
+        if fields.get("op") is not None:
+            return _operation(fields)
+        example_id, subject = _name(fields, "id"), _name(fields, "subject")
+        label, value = _label(fields, "label"), self.inputs.read(fields)
+        if value is None:
+            if example_id is None or label is None:
+                raise invalid(
+                    f"An event needs {self._input_name}, or an id with a label. {_had(fields)}"
+                )
+            return Upsert(example_id, None, label, subject)
+        if example_id is None:
+            content = value.digest + (subject or "").encode()
+            example_id = hashlib.blake2b(content, digest_size=16).hexdigest()
+        if label is None and isinstance(served := fields.get("remembered"), dict):
+            return Remember(example_id, value, _label(served, "label"), subject)
+        return Upsert(example_id, value, label, subject)
+
+    def request(self, message: Any) -> Request:
+        fields = self._fields(message, _REQUEST_FIELDS)
+        request_id, value = _name(fields, "id"), self.inputs.read(fields)
+        if value is None:
+            raise invalid(f"A request needs {self._input_name}. {_had(fields)}")
+        top_k = 3 if fields.get("top_k") is None else fields["top_k"]
+        if not _is_integer(top_k) or not 1 <= top_k <= _MAX_TOP_K:
+            raise invalid(f'"top_k" must be a whole number from 1 to {_MAX_TOP_K}.')
+        remember = _switch(fields, "remember", False)
+        if remember and request_id is None:
+            raise invalid('"remember" needs an "id", for the label to refer to later.')
+        adapt, explain = _switch(fields, "adapt", True), _switch(fields, "explain", False)
+        subject = _name(fields, "subject")
+        return Request(request_id, value, int(top_k), adapt, explain, remember, subject)
+
+    @property
+    def _input_name(self) -> str:
+        return f'"{self.inputs.field}"' if self.inputs.field else "an input"
+
+    def _fields(self, message: Any, known: set[str]) -> dict[str, Any]:
+        if isinstance(message, RequestError):
+            raise message
+        if not isinstance(message, Mapping):
+            raise invalid("A message must be a JSON object.")
+        for name in message.keys() - known:
+            name = str(name)[:64]
+            if name not in self._noted and len(self._noted) < _MAX_NOTED_FIELDS:
+                self._noted.add(name)
+                log.warning("Ignoring an unknown field.", extra={"field": name})
+        return dict(message)
+
+
+def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | RequestError]:
+    """A bad message gives its error, and the rest are still parsed."""
+    results: list[T | RequestError] = []
+    for message in messages:
+        try:
+            results.append(parse(message))
+        except RequestError as error:
+            results.append(error.with_traceback(None))
+    return results
+
+
+def id_of(message: Any) -> str | None:
+    """A request's id, as far as it can be made out, for its error reply."""
+    try:
+        return _name(message, "id") if isinstance(message, Mapping) else None
+    except RequestError:
+        return None
+
+
+def encode_event(event: Event) -> bytes:
+    """The event as a message that `Parser.event` reads back to the same event."""
+    fields: dict[str, Any]
+    match event:
+        case Upsert():
+            fields = {"id": event.id, "label": event.label, "subject": event.subject}
+            fields |= input_fields(event.input) if event.input else {}
+        case Remember():
+            fields = {"id": event.id, "subject": event.subject, **input_fields(event.input)}
+            fields["remembered"] = {"label": event.answer}
+        case Unlabel():
+            fields = {"op": event.kind, "id": event.id}
+        case Forget():
+            fields = {"op": event.kind, "id": event.id, "subject": event.subject}
+        case Relabel():
+            fields = {"op": event.kind, "label": event.label, "to": event.to}
+    present = {name: value for name, value in fields.items() if value is not None}
+    return orjson.dumps(present, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _operation(fields: dict[str, Any]) -> Event:
+    def required(name: str, value: str | None) -> str:
+        if value is None:
+            raise invalid(f'"{fields["op"]}" needs "{name}". {_had(fields)}')
+        return value
+
+    match fields["op"]:
+        case "unlabel":
+            return Unlabel(required("id", _name(fields, "id")))
+        case "forget":
+            event = Forget(_name(fields, "id"), _name(fields, "subject"))
+            if (event.id is None) == (event.subject is None):
+                raise invalid(f'"forget" needs either "id" or "subject", not both. {_had(fields)}')
+            return event
+        case "rename":
+            label = required("label", _label(fields, "label"))
+            return Relabel(label, required("to", _label(fields, "to")))
+        case "retire":
+            return Relabel(required("label", _label(fields, "label")), None)
+    shown = repr(fields["op"][:40]) if isinstance(fields["op"], str) else "that is not a string"
+    raise invalid(f"Unknown op {shown}; use unlabel, forget, rename or retire, or none to learn.")
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _name(fields: Mapping[str, Any], name: str) -> str | None:
+    value = fields.get(name)
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        if not _is_integer(value) or abs(int(value)) > 2**64:
+            raise invalid(f'"{name}" must be a string or a 64-bit integer.')
+        return str(value)
+    if len(value) > _MAX_NAME[name]:
+        raise RequestError(
+            "too_large", f'"{name}" has {len(value):,} characters; the limit is {_MAX_NAME[name]}.'
+        )
+    if not value.strip():
+        raise invalid(f'"{name}" is empty. Leave it out, or send null.')
+    to_utf8(name, value)
+    return str(value)
+
+
+def _label(fields: Mapping[str, Any], name: str) -> str | None:
+    label = _name(fields, name)
+    return label and unicodedata.normalize("NFC", label.strip())
+
+
+def _switch(fields: dict[str, Any], name: str, default: bool) -> bool:
+    value = fields.get(name)
+    if value is not None and not isinstance(value, bool):
+        raise invalid(f'"{name}" must be true or false.')
+    return default if value is None else value
+
+
+def _had(fields: dict[str, Any]) -> str:
+    names = [repr(str(name)[:40]) for name, value in fields.items() if value is not None]
+    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"It had the fields {shown}." if names else "It had no fields."

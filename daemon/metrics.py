@@ -1,0 +1,89 @@
+"""Every Prometheus metric. docs/metrics.md describes them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.context_managers import Timer
+
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+_FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_DELAYS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 86400, 3 * 86400, 7 * 86400, 30 * 86400)
+
+
+class Metrics:
+    """Each engine has its own registry, so that several can share a process."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        add = self._add
+
+        self.events = add(Counter, "events", "Events taken in.", ["kind", "outcome"])
+        self.predictions = add(Counter, "predictions", "Requests replied to.", ["outcome"])
+        self.errors = add(Counter, "errors", "Refusals and failures.", ["code"])
+        self.dead_letters = add(Counter, "dead_letters", "Records sent to the dead-letter topic.")
+        self.expired = add(Counter, "expired", "Records dropped by a ledger limit.", ["kind"])
+
+        self.prediction_duration = add(
+            Histogram, "prediction_duration_seconds", "From queueing to answer.", buckets=_FAST
+        )
+        self.stage_duration = add(
+            Histogram, "stage_duration_seconds", "Time for one batch.", ["stage"], buckets=_FAST
+        )
+        self.queue_depth = add(Gauge, "queue_depth", "Messages that wait.", ["queue"])
+        self.lag = add(
+            Gauge, "consumer_lag_records", "Records not yet learned.", ["topic", "partition"]
+        )
+        self.kafka_up = add(Gauge, "kafka_up", "1 while the broker answers.")
+
+        self.info = add(Gauge, "info", "Always 1.", ["version", "encoder", "learner", "device"])
+        self.examples = add(Gauge, "examples", "Records in the ledger.", ["kind"])
+        self.memory_keys = add(Gauge, "memory_keys", "Labelled keys in the index.")
+        self.labels = add(Gauge, "labels", "Labels in use.")
+        self.model_version = add(Gauge, "model_version", "Rises with each change.")
+        self.scrub_pending = add(Gauge, "scrub_pending", "1 while erased data is on the disk.")
+
+        self.scored = add(Counter, "accuracy_scored", "Answers checked by a label.", ["source"])
+        self.correct = add(Counter, "accuracy_correct", "Checked answers that held.", ["source"])
+        self.label_delay = add(
+            Histogram, "label_delay_seconds", "From an answer to its label.", buckets=_DELAYS
+        )
+        self.rolling_accuracy = add(
+            Gauge, "rolling_accuracy_ratio", "Accuracy of the latest answers.", ["source"]
+        )
+        self.abstention = add(Gauge, "rolling_abstention_ratio", "Abstentions among the latest.")
+        self.drift = add(
+            Gauge, "drift_score", "Standard errors by which a rate has worsened.", ["signal"]
+        )
+        self.label_examples = add(Gauge, "label_examples", "Labelled examples.", ["label"])
+        by_label = ["label", "source"]
+        self.label_scored = add(Counter, "label_scored", "Checked, by true label.", by_label)
+        self.label_correct = add(Counter, "label_correct", "Held, by true label.", by_label)
+
+        # A series that starts at 0 lets rate() see its first rise.
+        for kind in ("labeled", "unlabeled", "label"):
+            self.events.labels(kind, "applied")
+        self.events.labels("invalid", "rejected")
+        for outcome in ("answered", "abstained", "error"):
+            self.predictions.labels(outcome)
+        for code in ("invalid_json", "invalid_input", "too_large", "overloaded", "unavailable"):
+            self.errors.labels(code)
+
+    def time(self, stage: str) -> Timer:
+        return self.stage_duration.labels(stage).time()
+
+    def reject_event(self, code: str) -> None:
+        self.events.labels("invalid", "rejected").inc()
+        self.errors.labels(code).inc()
+
+    def count_reply(self, reply: dict[str, Any]) -> None:
+        if "error" in reply:
+            self.predictions.labels("error").inc()
+            self.errors.labels(reply["error"]["code"]).inc()
+        else:
+            self.predictions.labels("abstained" if reply["abstain"] else "answered").inc()
+
+    def _add(self, kind: type[M], name: str, text: str, labels: Sequence[str] = (), **kw: Any) -> M:
+        return kind(name, text, labels, namespace="everlearn", registry=self.registry, **kw)

@@ -1,0 +1,109 @@
+"""How right the answers have been since the process started: overall, by label and over time."""
+
+import math
+import time
+from collections import Counter, deque
+from typing import Any, Literal
+
+from .drift import RollingRate
+from .metrics import Metrics
+from .settings import MetricSettings
+
+# `served`: a remembered answer met its label. `sampled`: an example was predicted, then learned.
+Source = Literal["served", "sampled"]
+SOURCES: tuple[Source, ...] = ("served", "sampled")
+
+_POOL = "(other)"
+_HISTORY_POINTS = 1440
+_POINT_SECONDS = 1.0
+
+
+class Quality:
+    def __init__(self, metrics: Metrics, settings: MetricSettings) -> None:
+        self._metrics = metrics
+        self._max_labels = settings.max_labels
+        self._mistakes = {source: RollingRate(settings.window) for source in SOURCES}
+        self._abstentions = RollingRate(settings.window)
+        self._scored: Counter[tuple[str, Source]] = Counter()
+        self._correct: Counter[tuple[str, Source]] = Counter()
+        self._counts: dict[str, int] = {}
+        self._exported: set[str] = set()
+        self._history: deque[dict[str, Any]] = deque(maxlen=_HISTORY_POINTS)
+
+        metrics.abstention.set_function(lambda: self._abstentions.rate)
+        metrics.drift.labels("abstention").set_function(lambda: self._abstentions.change)
+        for source in SOURCES:
+            self._export(source, self._mistakes[source])
+
+    def _export(self, source: Source, mistakes: RollingRate) -> None:
+        self._metrics.scored.labels(source)
+        self._metrics.correct.labels(source)
+        self._metrics.rolling_accuracy.labels(source).set_function(lambda: 1 - mistakes.rate)
+        self._metrics.drift.labels(f"{source}_accuracy").set_function(lambda: mistakes.change)
+
+    def answered(self, abstained: bool) -> None:
+        self._abstentions.observe(abstained)
+
+    def scored(self, source: Source, label: str, correct: bool) -> None:
+        self._mistakes[source].observe(not correct)
+        if label in self._counts:
+            self._scored[label, source] += 1
+            self._correct[label, source] += correct
+        series = label if label in self._exported else _POOL
+        self._metrics.scored.labels(source).inc()
+        self._metrics.correct.labels(source).inc(correct)
+        self._metrics.label_scored.labels(series, source).inc()
+        self._metrics.label_correct.labels(series, source).inc(correct)
+
+    def count_labels(self, counts: dict[str, int]) -> None:
+        """A label keeps its own series for as long as it lasts, so that its counters only rise."""
+        for label in self._counts.keys() - counts.keys():
+            self._drop(label)
+        self._counts = counts
+        pooled = 0
+        for label, count in counts.items():
+            if len(self._exported) < self._max_labels and label != _POOL:
+                self._exported.add(label)
+            if label in self._exported:
+                self._metrics.label_examples.labels(label).set(count)
+            else:
+                pooled += count
+        self._metrics.label_examples.labels(_POOL).set(pooled)
+
+    def _drop(self, label: str) -> None:
+        for source in SOURCES:
+            del self._scored[label, source], self._correct[label, source]
+        if label in self._exported:
+            self._exported.remove(label)
+            self._metrics.label_examples.remove(label)
+            for source in SOURCES:
+                self._metrics.label_scored.remove(label, source)
+                self._metrics.label_correct.remove(label, source)
+
+    def mark_time(self) -> None:
+        """Add the rolling rates to the curve, if they have moved."""
+        rates = self.rates()
+        last: dict[str, Any] = self._history[-1] if self._history else dict.fromkeys(rates)
+        if all(last[name] == rate for name, rate in rates.items()):
+            return
+        if self._history and time.time() - last["time"] < _POINT_SECONDS:
+            last.update(rates)
+        else:
+            self._history.append({"time": round(time.time(), 3), **rates})
+
+    def rates(self) -> dict[str, float | None]:
+        rates = {f"{source}_accuracy": 1 - self._mistakes[source].rate for source in SOURCES}
+        rates["abstention"] = self._abstentions.rate
+        return {name: None if math.isnan(rate) else round(rate, 4) for name, rate in rates.items()}
+
+    def history(self) -> list[dict[str, Any]]:
+        return [dict(point) for point in self._history]
+
+    def labels(self) -> list[dict[str, Any]]:
+        rows = []
+        for label, count in self._counts.items():
+            scored = sum(self._scored[label, source] for source in SOURCES)
+            correct = sum(self._correct[label, source] for source in SOURCES)
+            accuracy = round(correct / scored, 4) if scored else None
+            rows.append({"label": label, "examples": count, "scored": scored, "accuracy": accuracy})
+        return rows

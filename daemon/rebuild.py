@@ -1,0 +1,81 @@
+"""Makes a new state folder from the examples of another, with any encoder and learner."""
+
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from ..memory.errors import StateError
+from ..memory.folder import StateFolder
+from ..memory.keys import Keys
+from ..memory.ledger import Ledger
+from ..memory.records import Kind
+from ..models.device import choose_device, usable_cores
+from ..models.encoders.base import Encoder
+from .components import build_encoder
+from .core import Core
+from .inputs import InputReader
+from .settings import Settings
+
+_CHUNK = 256
+
+Progress = Callable[[int, int], None]  # done, total
+
+
+def rebuild(settings: Settings, target: Path, progress: Progress) -> int:
+    """Returns the number of examples. The old folder is only read.
+
+    The ledger is copied whole, with its offsets, rules and erasure markers. Nothing derived is,
+    so no erased example survives in a learner's weights.
+    """
+    if not (settings.state_dir / "manifest.json").exists():
+        raise StateError(f"{settings.state_dir} is not a state folder. Name one with --state-dir.")
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise StateError(f"{target} is not empty. Name a new folder.")
+    torch.set_num_threads(settings.threads or usable_cores())
+    with closing(StateFolder(settings.state_dir)) as old, closing(StateFolder(target)) as new:
+        try:
+            _copy(old, new, settings, progress)
+        except BaseException:
+            shutil.rmtree(target, ignore_errors=True)
+            raise
+    with closing(Core(settings.model_copy(update={"state_dir": target}))) as core:
+        core.settle()
+        return core.ledger.counts[Kind.LABELED] + core.ledger.counts[Kind.UNLABELED]
+
+
+def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Progress) -> None:
+    assert old.encoder is not None
+    inputs = InputReader(settings.encoder, settings.limits)
+    encoder = build_encoder(settings.encoder, choose_device(settings.device).torch, old.encoder)
+    same_keys = encoder.description["identity"] == old.encoder["identity"]
+    if not same_keys and (inputs.field == "vector" or inputs.field != old.encoder["kind"]):
+        raise StateError(
+            f"The examples in {old.path} are for the {old.encoder['kind']} encoder, and cannot be"
+            f" encoded by this {settings.encoder.kind} encoder."
+        )
+    try:
+        with closing(sqlite3.connect(old.ledger_path)) as source:
+            source.execute("VACUUM INTO ?", [str(new.ledger_path)])
+    except sqlite3.Error as error:
+        raise StateError(f"The ledger cannot be copied to {new.path}: {error}.") from error
+    if not same_keys:
+        with closing(Ledger(new.ledger_path)) as ledger:
+            _encode_again(ledger, inputs, encoder, progress)
+    new.bind(encoder.description)  # last, so that a half-made folder never opens
+
+
+def _encode_again(
+    ledger: Ledger, inputs: InputReader, encoder: Encoder, progress: Progress
+) -> None:
+    numbers = sorted(ledger.numbers(Kind.LABELED) + ledger.numbers(Kind.UNLABELED))
+    for start in range(0, len(numbers), _CHUNK):
+        payloads = ledger.payloads(numbers[start : start + _CHUNK])
+        values = [inputs.value_of(payload) for payload in payloads.values()]
+        keys = Keys.round(encoder.encode(values).numpy()).split()
+        with ledger.transaction():
+            ledger.write_inputs(zip(payloads, keys, payloads.values(), strict=True))
+        progress(start + len(payloads), len(numbers))

@@ -1,0 +1,130 @@
+"""Which unlabelled examples to label next, and which stored labels look wrong.
+
+Both searches are generators that yield between short steps, so that requests are answered
+meanwhile. The ledger may change at each yield.
+"""
+
+import heapq
+from collections.abc import Generator, Iterator
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..memory.keys import Keys
+from ..memory.records import Kind, Record
+from ..models.learners.base import Learner
+from .answers import Answerer, rank
+from .inputs import InputReader
+
+Item = dict[str, Any]
+
+_POOL = 10_000  # examples looked at; a larger ledger gives a new random sample at each change
+_STEP = 128
+_SHORTLIST = 3000
+_SUSPECT_MARGIN = 0.5  # by which another label must be likelier than the stored one
+
+
+class Reviewer:
+    def __init__(self, learner: Learner, answerer: Answerer, inputs: InputReader) -> None:
+        self._learner = learner
+        self._memory = learner.memory
+        self._ledger = learner.memory.ledger
+        self._answerer = answerer
+        self._inputs = inputs
+
+    def to_label(self, limit: int) -> Generator[None, None, list[Item]]:
+        candidates: list[tuple[float, Record, Item]] = []
+        for records in self._pool(Kind.UNLABELED):
+            candidates += self._assess(records)
+            yield
+        candidates = heapq.nlargest(_SHORTLIST, candidates, key=itemgetter(0))
+        if not candidates:
+            return []
+        units = torch.from_numpy(self._keys([record for _, record, _ in candidates]).units)
+        worth = torch.tensor([worth for worth, _, _ in candidates])
+        picks = []
+        for pick in _varied(units.float(), worth, limit):
+            picks.append(candidates[pick][1:])
+            yield
+        return self._items(picks)
+
+    def suspects(self, limit: int) -> Generator[None, None, list[Item]]:
+        found: list[tuple[float, Record, Item]] = []
+        for records in self._pool(Kind.LABELED):
+            found += self._doubt(records)
+            yield
+        return self._items([entry[1:] for entry in heapq.nlargest(limit, found, itemgetter(0))])
+
+    def _pool(self, kind: Kind) -> Iterator[list[Record]]:
+        numbers = np.sort(self._ledger.numbers(kind))
+        if len(numbers) > _POOL:
+            generator = np.random.default_rng(self._ledger.counter("position"))
+            numbers = np.sort(generator.choice(numbers, _POOL, replace=False))
+        for start in range(0, len(numbers), _STEP):
+            records = self._ledger.by_number(numbers[start : start + _STEP].tolist())
+            if records := [record for record in records if record.kind is kind]:
+                yield records
+
+    def _assess(self, records: list[Record]) -> list[tuple[float, Record, Item]]:
+        """A label is worth most where two labels are close, or nothing similar is known."""
+        if not self._memory.labels:
+            return [(1.0, record, {"reason": "unfamiliar", "scores": []}) for record in records]
+        prediction, neighbors = self._answerer.predict(self._keys(records))
+        rankings = rank(prediction.probabilities, self._memory.labels, 5)
+        nearest = neighbors.similarities[:, 0].clamp(0, 1).tolist()
+        assessed = []
+        for row, ranked in enumerate(rankings):
+            margin = ranked[0][1] - (ranked[1][1] if len(ranked) > 1 else 0)
+            worth = (1.05 - margin) * (1 - nearest[row]) ** 0.5
+            reason = "unfamiliar" if prediction.abstain[row] else "uncertain"
+            assessed.append((worth, records[row], {"reason": reason, "scores": _scores(ranked)}))
+        return assessed
+
+    def _doubt(self, records: list[Record]) -> list[tuple[float, Record, Item]]:
+        labels = self._memory.labels
+        examples = self._memory.examples([s for r in records if (s := r.stored())])
+        probabilities = self._learner.second_opinion(examples).cpu()
+        own = probabilities[np.arange(len(records)), examples.classes]
+        margins = (probabilities.amax(dim=1) - own).numpy()
+        # Nothing can speak for a label's only example, so that one is never doubted.
+        rows = np.flatnonzero((margins > _SUSPECT_MARGIN) & (labels.counts[examples.classes] > 1))
+        return [
+            (margins[row], records[row], {"label": records[row].label, "scores": _scores(ranked)})
+            for row, ranked in zip(rows, rank(probabilities[rows], labels, 5), strict=True)
+        ]
+
+    def _items(self, picks: list[tuple[Record, Item]]) -> list[Item]:
+        """Add id and input, leaving out whatever was changed or erased during the search."""
+        numbers = [record.number for record, _ in picks]
+        positions = {r.number: r.position for r in self._ledger.by_number(numbers)}
+        payloads = self._ledger.payloads(numbers)
+        return [
+            {"id": record.id, **self._inputs.fields_of(payloads[record.number]), **item}
+            for record, item in picks
+            if positions.get(record.number) == record.position
+        ]
+
+    def _keys(self, records: list[Record]) -> Keys:
+        return Keys.stack([r.key for r in records if r.key], self._memory.dimensions)
+
+
+def _scores(ranked: list[tuple[str, float]]) -> list[Item]:
+    return [{"label": label, "probability": probability} for label, probability in ranked]
+
+
+def _varied(units: torch.Tensor, worth: torch.Tensor, count: int) -> Iterator[int]:
+    """Pick greedily for worth that is shared with similar examples and not yet covered.
+
+    A lone oddity covers only itself, and a second pick from one cluster covers little more.
+    """
+    covers = torch.exp(8 * (units @ units.T - 1))
+    remaining = worth + 1e-9
+    free = torch.ones(len(units), dtype=torch.bool)
+    for _ in range(min(count, len(units))):
+        gains = remaining * (covers @ remaining).sqrt()
+        pick = int(torch.where(free, gains, -1).argmax())
+        free[pick] = False
+        remaining = remaining * (1 - covers[pick].sqrt()).clamp(min=0)
+        yield pick

@@ -1,0 +1,114 @@
+"""What the daemon does for an HTTP caller, with or without Kafka behind it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from .calls import Reply
+from .core import Stamped
+from .errors import RequestError
+from .exchange import Exchange
+from .intake import Intake
+from .kafka.transport import KafkaTransport
+from .threads import Supervisor
+from .wire import decode_body
+from .worker import Worker
+
+T = TypeVar("T")
+
+_STUCK_SECONDS = 120.0
+_FRESH_SECONDS = 2.0
+_INLINE_BYTES = 32768  # a larger body is parsed off the event loop
+_KAFKA_WRITERS = 64
+
+
+class Service:
+    def __init__(
+        self, worker: Worker, supervisor: Supervisor, kafka: KafkaTransport | None
+    ) -> None:
+        self.worker = worker
+        self.core = worker.core
+        self._supervisor = supervisor
+        self._kafka = kafka
+        self._writers = ThreadPoolExecutor(_KAFKA_WRITERS, "kafka-write")
+        self._writing = 0
+
+    async def learn(self, body: bytes) -> Reply:
+        def parse() -> Intake:
+            with self.core.metrics.time("parse"):
+                messages, _ = decode_body(body, self.core.settings.limits)
+                return Intake(self.core.parser, messages, self.core.clock, self.core.label_counts)
+
+        intake = await _parsed(body, parse)
+        receipt = intake.receipt(await self._write(intake.events))
+        for rejection in receipt["rejected"]:
+            self.core.metrics.reject_event(rejection["code"])
+        return receipt
+
+    async def predict(self, body: bytes) -> Reply | list[Reply]:
+        def parse() -> tuple[Exchange, int, bool]:
+            messages, single = decode_body(body, self.core.settings.limits)
+            return Exchange(self.core, messages), len(messages), single
+
+        exchange, count, single = await _parsed(body, parse)
+        stamps = self.core.clock.take(count)
+        parts = await _gather(self.worker.answer(exchange.requests))
+        exchange.fill([reply for part in parts for reply in part])
+        replies = exchange.finish(await self._write(exchange.to_remember(stamps)))
+        return replies[0] if single else replies
+
+    async def read(self, query: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.worker.call(query))
+
+    async def review(self, limit: int, kind: str) -> Reply:
+        return await asyncio.wrap_future(self.worker.run_steps(self.core.review(limit, kind)))
+
+    async def status(self) -> Reply:
+        # The topic first: whatever it had delivered by then shows in the engine's status.
+        caught_up = await self._caught_up()
+        status = await asyncio.wrap_future(self.worker.status())
+        status["idle"] = status["idle"] and caught_up
+        status["ready"] = self.unready() is None
+        status["lag"] = self._kafka.follower.total_lag() if self._kafka else None
+        return status
+
+    def unhealthy(self) -> str | None:
+        if time.monotonic() - self.worker.last_turn > _STUCK_SECONDS:
+            return f"The worker has made no progress for {_STUCK_SECONDS:.0f} seconds."
+        return self._supervisor.failure
+
+    def unready(self) -> str | None:
+        if self._kafka and not self._kafka.follower.caught_up.is_set():
+            return "The daemon has not yet caught up with the examples topic."
+        return self.unhealthy()
+
+    async def _caught_up(self) -> bool:
+        if self._kafka is None:
+            return True
+        fresh = self._kafka.watermarks.fresh()
+        await asyncio.wait([asyncio.wrap_future(fresh)], timeout=_FRESH_SECONDS)
+        return fresh.done() and self._kafka.follower.has_learned(fresh.result())
+
+    async def _write(self, events: list[Stamped]) -> Sequence[RequestError | None]:
+        """Returns once the events are durable: in the topic if there is one, else in the ledger."""
+        if self._kafka is None or not events:
+            await _gather(self.worker.learn(events))
+            return []
+        if self._writing >= _KAFKA_WRITERS:
+            raise RequestError("overloaded", "Too many writes wait for Kafka. Try again shortly.")
+        self._writing += 1
+        try:
+            send = self._kafka.publisher.send_events
+            return await asyncio.wrap_future(self._writers.submit(send, events))
+        finally:
+            self._writing -= 1
+
+
+async def _parsed(body: bytes, parse: Callable[[], T]) -> T:
+    return parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
+
+
+async def _gather(futures: list[Future[Any]]) -> list[Any]:
+    return await asyncio.gather(*map(asyncio.wrap_future, futures))

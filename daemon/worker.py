@@ -1,0 +1,183 @@
+"""The one thread that owns the model and the index, and the order in which it does things."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from typing import Any, TypeVar
+
+from ..memory.ledger import Offsets
+from .batches import slices
+from .calls import Reply
+from .core import Core, Stamped
+from .errors import RequestError
+from .messages import Request
+from .queues import Job, JobQueue
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+
+_TICK_SECONDS = 0.1
+_BUSY_TUNING_SHARE = 0.1
+_MAX_TASKS = 64
+
+
+class Worker:
+    """Each turn does one batch of requests, one slice of learning, and one step of other work.
+
+    So a request waits for at most one slice, and a flood of requests cannot stop learning.
+    """
+
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.last_turn = time.monotonic()
+        self._tokens = core.settings.queue.batch_tokens
+        self._requests: JobQueue[Request] = JobQueue(core.settings.queue.capacity)
+        self._events: JobQueue[Stamped] = JobQueue(core.settings.queue.capacity)
+        self._tasks: deque[tuple[Steps[Any], Future[Any]]] = deque()
+        self._in_hand: list[Future[Any]] = []
+        self._wake = threading.Condition()
+        self._stopping = False
+        self._tune_after = 0.0
+        core.metrics.queue_depth.labels("requests").set_function(lambda: self._requests.depth)
+        core.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)
+
+    def answer(self, requests: Sequence[Request], force: bool = False) -> list[Future[list[Reply]]]:
+        """`force` is for callers that bound their own work in flight, and is never refused."""
+        return self._put(self._requests, [Job(p) for p in slices(requests, self._tokens)], force)
+
+    def learn(self, events: Sequence[Stamped]) -> list[Future[None]]:
+        return self._put(self._events, [Job(part) for part in slices(events, self._tokens)], False)
+
+    def learn_slice(self, events: list[Stamped], offsets: Offsets) -> Future[None]:
+        """Events from Kafka, with the offsets to commit in the same transaction."""
+        return self._put(self._events, [Job(events, offsets)], force=True)[0]
+
+    def call(self, function: Callable[[], T]) -> Future[T]:
+        def steps() -> Steps[T]:
+            yield from ()
+            return function()
+
+        return self.run_steps(steps())
+
+    def run_steps(self, steps: Steps[T]) -> Future[T]:
+        future: Future[T] = Future()
+        with self._wake:
+            self._check_running()
+            if len(self._tasks) >= _MAX_TASKS:
+                raise RequestError("overloaded", "Too many queries wait. Try again shortly.")
+            self._tasks.append((steps, future))
+            self._wake.notify()
+        return future
+
+    def status(self) -> Future[Reply]:
+        def status() -> Reply:
+            found = self.core.status()
+            return found | {"idle": found["idle"] and not self._events}
+
+        return self.call(status)
+
+    def stop(self) -> None:
+        """End after the turn in progress. Work that still waits was not acknowledged, and fails."""
+        with self._wake:
+            self._stopping = True
+            self._wake.notify()
+
+    def run(self) -> None:
+        try:
+            while self._wait():
+                self._turn()
+        finally:
+            self.stop()
+            with self._wake:
+                jobs: list[Job[Any]] = [
+                    *self._requests.take(math.inf),
+                    *self._events.take(math.inf),
+                ]
+                waiting = [job.future for job in jobs] + [future for _, future in self._tasks]
+            for future in self._in_hand + waiting:
+                if not future.done():
+                    future.set_exception(_stopped())
+
+    def _put(self, queue: JobQueue[Any], jobs: list[Job[Any]], force: bool) -> list[Future[Any]]:
+        if not jobs:
+            return []
+        with self._wake:
+            self._check_running()
+            queue.put(jobs, force)
+            self._wake.notify()
+        return [job.future for job in jobs]
+
+    def _check_running(self) -> None:
+        if self._stopping:
+            raise _stopped()
+
+    @property
+    def _can_learn(self) -> bool:
+        return bool(self._events) and not self.core.scrubber.running
+
+    def _wait(self) -> bool:
+        with self._wake:
+            busy = self._requests or self._can_learn or self._tasks or self.core.tuning.due
+            if not busy and not self._stopping:
+                self._wake.wait(_TICK_SECONDS)
+            return not self._stopping
+
+    def _turn(self) -> None:
+        self.last_turn = time.monotonic()
+        self.core.keep_house()
+        if self._requests:
+            self._answer(self._take(self._requests))
+        if self._can_learn:
+            self._learn(self._take(self._events))
+        if self._tasks:
+            self._step_task()
+        started = time.monotonic()
+        quiet = not (self._requests or self._can_learn)
+        if self.core.tuning.due and (quiet or started >= self._tune_after):
+            self.core.tuning.step()
+            self._tune_after = started + (time.monotonic() - started) / _BUSY_TUNING_SHARE
+
+    def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
+        with self._wake:
+            jobs = queue.take(self._tokens)
+        self._in_hand = [job.future for job in jobs]
+        stage = "request_queue" if queue is self._requests else "event_queue"
+        for job in jobs:
+            self.core.metrics.stage_duration.labels(stage).observe(time.monotonic() - job.queued_at)
+        return jobs
+
+    def _answer(self, jobs: list[Job[Request]]) -> None:
+        replies = iter(self.core.answer([request for job in jobs for request in job.items]))
+        for job in jobs:
+            for _ in job.items:
+                self.core.metrics.prediction_duration.observe(time.monotonic() - job.queued_at)
+            job.future.set_result(list(islice(replies, len(job.items))))
+
+    def _learn(self, jobs: list[Job[Stamped]]) -> None:
+        offsets = {partition: at for job in jobs for partition, at in job.offsets.items()}
+        self.core.apply([event for job in jobs for event in job.items], offsets)
+        for job in jobs:
+            job.future.set_result(None)
+
+    def _step_task(self) -> None:
+        with self._wake:
+            steps, future = self._tasks.popleft()
+        if not (future.running() or future.set_running_or_notify_cancel()):
+            return
+        try:
+            next(steps)
+        except StopIteration as end:
+            future.set_result(end.value)
+        except Exception as error:  # tasks only read, so the engine is still sound
+            future.set_exception(error)
+        else:
+            with self._wake:
+                self._tasks.append((steps, future))
+
+
+def _stopped() -> RequestError:
+    return RequestError("unavailable", "The daemon is stopping. Try again shortly.")

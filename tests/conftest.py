@@ -1,0 +1,53 @@
+import itertools
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from everlearn.daemon import Engine
+from support.daemon import Daemon
+from support.data import VECTOR
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# The developer's own settings must not reach the engines under test.
+for variable in [name for name in os.environ if name.startswith("EVERLEARN_")]:
+    if variable not in ("EVERLEARN_DATA_DIR", "EVERLEARN_TEST_KAFKA"):
+        del os.environ[variable]
+os.environ["EVERLEARN_THREADS"] = "1"
+
+
+@pytest.fixture
+def make_engine(tmp_path):
+    """Opens engines on vectors; one name is one state folder."""
+    numbers = itertools.count()
+    with ExitStack() as engines:
+
+        def make(name=None, **options):
+            folder = tmp_path / (name or f"state{next(numbers)}")
+            return engines.enter_context(Engine(folder, **{"encoder": VECTOR, **options}))
+
+        yield make
+
+
+@pytest.fixture
+def engine(make_engine):
+    return make_engine("state")
+
+
+@pytest.fixture
+def make_daemon(tmp_path):
+    """Prepares daemons, and kills those that still run when the test ends."""
+    numbers = itertools.count()
+    with ExitStack() as daemons:
+        yield lambda **options: daemons.enter_context(
+            Daemon(tmp_path / f"daemon{next(numbers)}", **options)
+        )

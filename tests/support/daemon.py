@@ -1,0 +1,90 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from everlearn.daemon import Client
+from support.data import DIMENSIONS
+from support.waiting import wait_for
+
+EVERLEARN = str(Path(sys.executable).with_name("everlearn"))
+VECTORS = {"encoder__kind": "vector", "encoder__dimensions": DIMENSIONS}
+
+
+def environment(**settings):
+    """`http__port=0` becomes EVERLEARN_HTTP__PORT=0."""
+    return os.environ | {f"EVERLEARN_{k.upper()}": str(v) for k, v in settings.items()}
+
+
+def run_cli(*arguments, stdin=None, **settings):
+    command = [EVERLEARN, *map(str, arguments)]
+    env = environment(**settings) | {"COLUMNS": "120"}
+    return subprocess.run(
+        command, env=env, input=stdin, capture_output=True, text=True, timeout=300
+    )
+
+
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def metric_in(text, name, **labels):
+    """The sum of a metric's series that have these labels."""
+    found = [s for s in samples(text) if s.name == f"everlearn_{name}"]
+    return sum(s.value for s in found if labels.items() <= s.labels.items())
+
+
+class Daemon:
+    """`everlearn serve` as a process of its own, on a free port."""
+
+    def __init__(self, folder, **settings):
+        self.state_dir = folder / "state"
+        self.log_path = folder / "daemon.log"
+        self.settings = {"state_dir": self.state_dir, "http__port": 0, "threads": 1, **settings}
+        self.process = None
+        folder.mkdir(exist_ok=True)
+
+    def launch(self):
+        with self.log_path.open("w") as log:
+            env = environment(**self.settings)
+            self.process = subprocess.Popen([EVERLEARN, "serve"], env=env, stderr=log)
+        return self
+
+    def start(self, ready=True):
+        self.launch()
+        self.url = wait_for(self._url, what="the daemon to listen")
+        token = self.settings.get("http__token")
+        self.client = Client(self.url, token)
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=90)
+        if ready:
+            wait_for(lambda: self.http.get("/readyz").is_success, what="the daemon to be ready")
+        return self
+
+    def _url(self):
+        assert self.process.poll() is None, self.log_path.read_text()
+        return next((line["url"] for line in self.logs() if "url" in line), None)
+
+    def logs(self):
+        return [json.loads(line) for line in self.log_path.read_text().split("\n")[:-1]]
+
+    def metric(self, name, **labels):
+        return metric_in(self.http.get("/metrics").text, name, **labels)
+
+    def stop(self, how=signal.SIGTERM):
+        """Returns the exit status."""
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        if self.process is not None:
+            self.stop(signal.SIGKILL)
+            print(self.log_path.read_text()[-4000:])
