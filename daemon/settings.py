@@ -74,17 +74,23 @@ class Section(BaseModel):
 
 
 class EncoderSettings(Section):
-    kind: Literal["text", "vector"] = "text"
+    kind: Literal["text", "image", "pixels", "vae", "vector"] = "text"
     model: str | None = None
     revision: str | None = None
     pooling: Literal["cls", "mean", "max", "lasttoken"] | None = None
     max_length: Annotated[int, Field(ge=8)] | None = None
     dimensions: Annotated[int, Field(ge=1, le=8192)] | None = None
+    resolution: Annotated[int, Field(ge=4, le=1024)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.kind == "vector" and self.dimensions is None:
             raise ValueError("the vector encoder needs EVERLEARN_ENCODER__DIMENSIONS")
+        if self.kind == "vae" and self.model is None:
+            raise ValueError(
+                "the vae encoder needs EVERLEARN_ENCODER__MODEL, a folder that"
+                " `everlearn-bench pretrain` has made"
+            )
         return self
 
 
@@ -112,6 +118,7 @@ class LimitSettings(Section):
     body_bytes: PositiveInt = 64 * 2**20
     batch_size: PositiveInt = 50_000
     text_length: PositiveInt = 100_000
+    image_pixels: PositiveInt = 64_000_000
 
 
 class QueueSettings(Section):

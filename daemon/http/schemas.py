@@ -12,6 +12,7 @@ class Shape(BaseModel):
 class _WithInput(BaseModel):
     id: str | int | None = None
     text: str | None = None
+    image: str | None = Field(None, description="Base64 PNG, JPEG or WebP, or a data URI.")
     vector: list[float] | None = None
     subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
 
