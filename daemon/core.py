@@ -19,16 +19,19 @@ from ..memory.records import Kind, Stored
 from ..memory.scrub import Scrubber
 from ..memory.stamps import Clock, Stamp, make_stamp, now
 from ..models.device import choose_device, usable_cores
+from ..models.learners.gradient import GradientLearner
 from .answers import Answerer
 from .calls import Reply
-from .components import build_encoder, build_learner
+from .components import build_encoder
 from .errors import RequestError
 from .intake import case_warnings
+from .learners import build_learner
 from .messages import Parser, Request
 from .metrics import Metrics
 from .quality import Quality
 from .review import Reviewer
 from .settings import Settings
+from .training import Trainer
 from .tuning import Tuning
 
 log = logging.getLogger(__name__)
@@ -86,6 +89,12 @@ class Core:
         nothing = self.memory.examples([])
         for examples in self.memory.load():
             self.learner.update(examples, nothing)
+        self.trainer = None
+        if isinstance(self.learner, GradientLearner):
+            path = folder.path / f"checkpoint-{settings.learner.kind}.safetensors"
+            interval = settings.learner.checkpoint_interval
+            self.trainer = Trainer(self.learner, path, interval, self.metrics)
+            resources.callback(self.trainer.save)
         self.tuning = Tuning(self.learner, self.metrics)
         self.tuning.finish()
         self._answerer = Answerer(self.learner, self.metrics)
@@ -109,8 +118,29 @@ class Core:
             with self.metrics.time("learn"):
                 self.learner.update(*self.memory.update(changes.added, changes.removed))
             self.tuning.note_changes(max(len(changes.added), len(changes.removed)))
+        if self.trainer:
+            self.trainer.look_ahead()
         self._publish()
         self._count(events, changes, sampled)
+
+    @property
+    def training_due(self) -> bool:
+        return self.trainer is not None and self.trainer.due
+
+    def train(self) -> None:
+        """One step of a gradient learner."""
+        assert self.trainer is not None
+        self.tuning.note_changes(self.trainer.step())
+        self.metrics.model_version.set(self._version)
+
+    def finish_training(self, remainder: bool) -> None:
+        """Train on every full batch that waits, and with `remainder` on the rest too."""
+        while self.trainer and (self.trainer.pending if remainder else self.trainer.has_full_batch):
+            self.train()
+
+    @property
+    def _version(self) -> int:
+        return self._position + (self.trainer.position if self.trainer else 0)
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         if not requests:
@@ -125,6 +155,8 @@ class Core:
     def keep_house(self) -> None:
         """Start whatever time has made due. Call it about once a second, or more often."""
         self.scrubber.poll()
+        if self.trainer:
+            self.trainer.save_if_due()
         age = self._limits.age
         waited = time.monotonic() - self._expired_at > _EXPIRY_SECONDS
         if age is not None and waited and not self.scrubber.running:
@@ -135,6 +167,7 @@ class Core:
     def settle(self) -> None:
         """Finish all background work now."""
         self.apply([])
+        self.finish_training(remainder=True)
         self.tuning.finish()
         self.scrubber.finish()
 
@@ -146,7 +179,9 @@ class Core:
             "labels": len(self.label_counts),
             "memory_keys": len(self.memory.index),
             "model_version": self._version,
-            "idle": not (self.tuning.pending or self.scrubber.pending),
+            "idle": not any(
+                job and job.pending for job in (self.trainer, self.tuning, self.scrubber)
+            ),
             "scrub_pending": self.scrubber.pending,
             "quality": self.quality.rates(),
             "encoder": dict(self.encoder.description),
@@ -200,7 +235,7 @@ class Core:
             log.warning(warning)
         self.label_counts = counts
         self.quality.count_labels(counts)
-        self._version = self.ledger.counter("position")
+        self._position = self.ledger.counter("position")
         self.metrics.model_version.set(self._version)
         self.metrics.labels.set(len(counts))
         self.metrics.memory_keys.set(len(self.memory.index))

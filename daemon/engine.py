@@ -45,8 +45,10 @@ class Engine(Calls):
             if self._core is None:
                 raise EverlearnError("The engine is closed.")
             self._core.keep_house()
-            if tuned and self._core.tuning.outdated:
-                self._core.tuning.finish()
+            if tuned:
+                self._core.finish_training(remainder=True)
+                if self._core.tuning.outdated:
+                    self._core.tuning.finish()
             yield self._core
 
     def _learn(self, events: list[Message]) -> Reply:
@@ -54,7 +56,8 @@ class Engine(Calls):
             intake = Intake(core.parser, events, core.clock, core.label_counts)
             for part in slices(intake.events, _SLICE_TOKENS):
                 core.apply(part)
-            return intake.receipt()
+                core.finish_training(remainder=False)
+            return intake.receipt(unlearns_exactly=core.learner.unlearns_exactly)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
         with self._turn(tuned=True) as core:

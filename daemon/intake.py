@@ -3,10 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..memory.events import Relabel, Upsert
+from ..memory.events import Forget, Relabel, Upsert
 from ..memory.stamps import Clock
 from .errors import RequestError
 from .messages import Parser, parse_each
+
+_NEEDS_REBUILD = (
+    "The examples are erased from storage, but this learner's weights were trained on them."
+    " Run `everlearn rebuild` to train weights without them."
+)
 
 
 class Intake:
@@ -20,7 +25,9 @@ class Intake:
         sound = [event for event in self._parsed if not isinstance(event, RequestError)]
         self.events = list(zip(clock.take(len(sound)), sound, strict=True))
 
-    def receipt(self, failures: Sequence[RequestError | None] = ()) -> dict[str, Any]:
+    def receipt(
+        self, failures: Sequence[RequestError | None] = (), unlearns_exactly: bool = True
+    ) -> dict[str, Any]:
         """`failures`, if given, tells for each of `events` why it was not written."""
         failed = iter(failures)
         results = [
@@ -28,6 +35,9 @@ class Intake:
         ]
         events = [event for event in results if not isinstance(event, RequestError)]
         labels = (e.label for e in events if isinstance(e, Upsert) and e.label is not None)
+        warnings = case_warnings(labels, self._known_labels)
+        if not unlearns_exactly and any(isinstance(event, Forget) for event in events):
+            warnings.append(_NEEDS_REBUILD)
         return {
             "accepted": len(events),
             "ids": [None if isinstance(event, Relabel) else event.id for event in events],
@@ -36,7 +46,7 @@ class Intake:
                 for index, error in enumerate(results)
                 if isinstance(error, RequestError)
             ],
-            "warnings": case_warnings(labels, self._known_labels),
+            "warnings": warnings,
         }
 
 

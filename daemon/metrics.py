@@ -36,6 +36,7 @@ class Metrics:
         self.lag = add(
             Gauge, "consumer_lag_records", "Records not yet learned.", ["topic", "partition"]
         )
+        self.training_lag = add(Gauge, "training_lag_changes", "Changes not yet trained on.")
         self.kafka_up = add(Gauge, "kafka_up", "1 while the broker answers.")
 
         self.info = add(Gauge, "info", "Always 1.", ["version", "encoder", "learner", "device"])

@@ -42,7 +42,8 @@ class Service:
                 return Intake(self.core.parser, messages, self.core.clock, self.core.label_counts)
 
         intake = await _parsed(body, parse)
-        receipt = intake.receipt(await self._write(intake.events))
+        failures = await self._write(intake.events)
+        receipt = intake.receipt(failures, self.core.learner.unlearns_exactly)
         for rejection in receipt["rejected"]:
             self.core.metrics.reject_event(rejection["code"])
         return receipt
@@ -82,6 +83,8 @@ class Service:
     def unready(self) -> str | None:
         if self._kafka and not self._kafka.follower.caught_up.is_set():
             return "The daemon has not yet caught up with the examples topic."
+        if self.core.trainer and not self.core.trainer.recovered:
+            return "The learner is still training on what the ledger held at the start."
         return self.unhealthy()
 
     async def _caught_up(self) -> bool:

@@ -95,10 +95,16 @@ class EncoderSettings(Section):
 
 
 class LearnerSettings(Section):
-    kind: Literal["ridge", "knn"] = "ridge"
+    kind: Literal["ridge", "knn", "ensemble", "tanh", "softmax"] = "ridge"
     neighbors: Annotated[int, Field(ge=1, le=256)] = 32
     abstain_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.02
     random_features: Annotated[int, Field(ge=0, le=8192)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    batch_size: Annotated[int, Field(ge=1, le=1024)] | None = None
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    checkpoint_interval: Seconds = 60
+    classifiers: Annotated[int, Field(ge=1, le=16384)] = 1024
+    selected: PositiveInt = 32
 
 
 class MemorySettings(Section):

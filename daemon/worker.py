@@ -119,10 +119,13 @@ class Worker:
     def _can_learn(self) -> bool:
         return bool(self._events) and not self.core.scrubber.running
 
+    @property
+    def _busy(self) -> bool:
+        return bool(self._requests) or self._can_learn or self.core.training_due
+
     def _wait(self) -> bool:
         with self._wake:
-            busy = self._requests or self._can_learn or self._tasks or self.core.tuning.due
-            if not busy and not self._stopping:
+            if not (self._busy or self._tasks or self.core.tuning.due) and not self._stopping:
                 self._wake.wait(_TICK_SECONDS)
             return not self._stopping
 
@@ -133,11 +136,12 @@ class Worker:
             self._answer(self._take(self._requests))
         if self._can_learn:
             self._learn(self._take(self._events))
+        if self.core.training_due:
+            self.core.train()
         if self._tasks:
             self._step_task()
         started = time.monotonic()
-        quiet = not (self._requests or self._can_learn)
-        if self.core.tuning.due and (quiet or started >= self._tune_after):
+        if self.core.tuning.due and (not self._busy or started >= self._tune_after):
             self.core.tuning.step()
             self._tune_after = started + (time.monotonic() - started) / _BUSY_TUNING_SHARE
 

@@ -45,6 +45,7 @@ _columns_of = attrgetter(*_COLUMNS)
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
 _STORED = "SELECT number, label, priority, unit, norm FROM examples JOIN inputs USING (number)"
 _OF_LABEL = f"kind = {Kind.LABELED} AND label = ?"
+_AFTER = f"kind = {Kind.LABELED} AND position > ? ORDER BY position LIMIT ?"
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -76,6 +77,11 @@ class Ledger:
         self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
         self.counts = dict.fromkeys(Kind, 0)
         self.counts.update(self._db.execute("SELECT kind, count(*) FROM examples GROUP BY kind"))
+
+    @property
+    def identity(self) -> str:
+        """Differs between ledgers, and is kept by a copy."""
+        return self._hash("ledger", "").hex()
 
     def close(self) -> None:
         self._db.close()
@@ -203,6 +209,17 @@ class Ledger:
         rows = self._db.execute(f"{_STORED} WHERE +kind = ?", [Kind.LABELED])
         while stored := _stored(rows.fetchmany(chunk)):
             yield stored
+
+    def count_after(self, position: int, most: int) -> int:
+        """How many labelled examples have changed since a position, up to `most`."""
+        query = f"SELECT count(*) FROM (SELECT 1 FROM examples WHERE {_AFTER})"
+        return int(self._db.execute(query, [position, most]).fetchone()[0])
+
+    def labeled_after(self, position: int, count: int) -> tuple[list[Stored], int]:
+        """The next labelled examples in the order of their changes, and the position reached."""
+        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {_AFTER}"
+        rows = self._db.execute(query, [position, count]).fetchall()
+        return _stored(row[1:] for row in rows), rows[-1][0] if rows else position
 
     def priority_at(self, label: str, rank: int) -> int:
         """The priority of a label's example that has `rank` others ahead of it."""

@@ -26,7 +26,8 @@ def familiarity(scores: Tensor, nearest: Tensor) -> Tensor:
 class Calibrator:
     """Gathers held-out scores in chunks, keeping only what the fit needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, default: Calibration | None = None) -> None:
+        self._default = default or Calibration()
         self._losses = _PRIOR * _LOG_RATIOS.square()
         self._familiarities: list[Tensor] = []
         self.count = 0
@@ -34,7 +35,7 @@ class Calibrator:
     def observe(self, scores: Tensor, classes: Tensor, nearest: Tensor) -> None:
         margins = scores - scores.gather(1, classes[:, None])
         for step, ratio in enumerate(_LOG_RATIOS.exp().tolist()):
-            logits = margins / (Calibration().temperature * ratio)
+            logits = margins / (self._default.temperature * ratio)
             self._losses[step] += logits.logsumexp(dim=1).sum().item()
         self._familiarities.append(familiarity(scores, nearest).cpu())
         self.count += len(scores)
@@ -45,7 +46,7 @@ class Calibrator:
 
     def fit(self, abstain_rate: float) -> Calibration:
         if self.count < MIN_SAMPLE:
-            return Calibration() if abstain_rate else Calibration(threshold=0)
+            return self._default if abstain_rate else self._default._replace(threshold=0)
         best = int(self._losses.argmin())
         log_ratio = float(_LOG_RATIOS[best])
         if 0 < best < len(_LOG_RATIOS) - 1:  # the bottom of the parabola through three losses
@@ -53,5 +54,5 @@ class Calibrator:
             log_ratio += _LOG_STEP * (left - right) / (2 * (left - 2 * middle + right))
         threshold = float(torch.cat(self._familiarities).quantile(abstain_rate))
         return Calibration(
-            Calibration().temperature * math.exp(log_ratio), threshold if abstain_rate else 0
+            self._default.temperature * math.exp(log_ratio), threshold if abstain_rate else 0
         )

@@ -1,0 +1,111 @@
+"""Feeds a gradient learner from the ledger, and keeps its checkpoint."""
+
+import logging
+import time
+from pathlib import Path
+
+from ..memory.checkpoints import read_checkpoint, write_checkpoint
+from ..memory.errors import StateError
+from ..models.learners.gradient import GradientLearner, Weights
+from .metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_REMAINDER_SECONDS = 1.0  # how long less than a batch waits for more
+
+
+class Trainer:
+    """Batches have a fixed size and follow the ledger, so a trickle and a backlog train alike.
+
+    `position` is how far into the ledger the weights reach. After a crash they go on from the
+    checkpoint's position, so a checkpoint is never needed for correctness, only for speed.
+    """
+
+    def __init__(
+        self, learner: GradientLearner, path: Path, interval: float, metrics: Metrics
+    ) -> None:
+        self._learner = learner
+        self._ledger = learner.memory.ledger
+        self._path = path
+        self._interval = interval
+        self._metrics = metrics
+        self.position = self._saved = self._restore()
+        self._saved_at = self._waiting_since = time.monotonic()
+        self._recover_to = self._ledger.counter("position")
+        self._waiting = 0
+        self.look_ahead()
+
+    @property
+    def pending(self) -> bool:
+        return self._waiting > 0
+
+    @property
+    def has_full_batch(self) -> bool:
+        return self._waiting == self._learner.batch_size
+
+    @property
+    def due(self) -> bool:
+        waited = time.monotonic() - self._waiting_since >= _REMAINDER_SECONDS
+        return self.has_full_batch or (self.pending and waited)
+
+    @property
+    def recovered(self) -> bool:
+        """Whether the weights reflect what the ledger held at the start."""
+        return self.position >= self._recover_to
+
+    def look_ahead(self) -> None:
+        """Call after each commit."""
+        if not self.pending:
+            self._waiting_since = time.monotonic()
+        self._waiting = self._ledger.count_after(self.position, self._learner.batch_size)
+        head = self._ledger.counter("position")
+        if not self.pending:
+            self.position = head
+        self._metrics.training_lag.set(head - self.position)
+
+    def step(self) -> int:
+        """Train on the next batch, and return its size."""
+        stored, position = self._ledger.labeled_after(self.position, self._learner.batch_size)
+        with self._metrics.time("train"):
+            self._learner.train(self._learner.memory.examples(stored))
+        self.position, self._waiting_since = position, time.monotonic()
+        self.look_ahead()
+        return len(stored)
+
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_at >= self._interval:
+            self.save()
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._saved == self.position:
+            return
+        labels, tensors = self._learner.save()
+        facts = {"labels": labels, "position": self.position, "source": self._source}
+        try:
+            with self._metrics.time("checkpoint"):
+                write_checkpoint(self._path, tensors, facts)
+        except StateError as error:
+            log.error("%s A restart will train again from the last one.", error)
+            self._metrics.errors.labels("checkpoint").inc()
+        else:
+            self._saved = self.position
+
+    @property
+    def _source(self) -> list[str]:
+        return [self._ledger.identity, self._learner.identity]
+
+    def _restore(self) -> int:
+        if not self._path.exists():
+            return 0
+        try:
+            tensors, facts = read_checkpoint(self._path)
+            ahead = facts["position"] > self._ledger.counter("position")
+            if ahead or facts["source"] != self._source:
+                raise StateError(f"The checkpoint {self._path} is of another ledger or learner.")
+        except StateError as error:
+            log.warning("%s Training again from the ledger.", error)
+            self._metrics.errors.labels("checkpoint").inc()
+            return 0
+        self._learner.load(Weights(facts["labels"], tensors))
+        return int(facts["position"])

@@ -1,0 +1,82 @@
+"""Linear classifiers trained on the sign of the gradient alone.
+
+From Shanahan, Kaplanis and Mitrović 2021, "Encoders and Ensembles for Task-Free Continual
+Learning", arXiv:2105.13327. The ensemble and its two baselines share these weights.
+"""
+
+import zlib
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .gradient import GradientLearner
+from .knn import Knn
+
+TANH_SCALE = 250.0
+_WEIGHT_DECAY = 1e-4
+
+
+def scaled_tanh(sums: Tensor) -> Tensor:
+    return TANH_SCALE * torch.tanh(sums / TANH_SCALE)
+
+
+def tanh_slope(sums: Tensor) -> Tensor:
+    return torch.cosh(sums / TANH_SCALE).pow(-2)
+
+
+class SignLearner(GradientLearner):
+    """Weights are outputs by classifiers by (dimensions and a bias)."""
+
+    def __init__(
+        self,
+        voter: Knn,
+        batch_size: int = 60,
+        learning_rate: float = 1e-4,
+        seed: int = 0,
+        classifiers: int = 1,
+    ) -> None:
+        super().__init__(voter, batch_size)
+        self._rate = learning_rate
+        self._seed = seed
+        self._weights = torch.zeros(0, classifiers, self.memory.dimensions + 1, device=self.device)
+        # One step's decay is too small for float32, and would touch every row. So it is kept as
+        # a factor: the true weights are `_decay * _weights`.
+        self._decay = 1.0
+
+    @property
+    @abstractmethod
+    def _initial_variance(self) -> float: ...
+
+    @property
+    def identity(self) -> str:
+        return f"{type(self).__name__} {tuple(self._weights.shape[1:])} seed {self._seed}"
+
+    def _normal(self, purpose: str, *shape: int) -> Tensor:
+        """Fixed by the seed and the purpose, whatever was drawn before."""
+        generator = np.random.RandomState([self._seed, zlib.crc32(purpose.encode())])
+        return torch.from_numpy(generator.standard_normal(shape)).float().to(self.device)
+
+    def _add_output(self, label: str) -> None:
+        row = self._normal(f"label {label}", 1, *self._weights.shape[1:])
+        row[:, :, -1] = 0
+        self._weights = torch.cat([self._weights, row * self._initial_variance**0.5 / self._decay])
+
+    def _keep_outputs(self, kept: Tensor) -> None:
+        self._weights = self._weights[kept]
+
+    def _descend(self, rows: Tensor, gradients: Tensor, share: float) -> None:
+        """`rows` number the (output, classifier) pairs that have a gradient, each once."""
+        self._decay *= 1 - share * self._rate * _WEIGHT_DECAY
+        flat = self._weights.view(-1, self._weights.shape[2])
+        flat.index_add_(0, rows, gradients.sign(), alpha=-share * self._rate / self._decay)
+
+    def _with_bias(self, inputs: Tensor) -> Tensor:
+        return torch.nn.functional.pad(inputs.to(self.device).float(), (0, 1), value=1)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {"weights": self._weights, "decay": torch.tensor(self._decay, dtype=torch.float64)}
+
+    def _restore(self, tensors: dict[str, Tensor]) -> None:
+        self._weights, self._decay = tensors["weights"].clone(), float(tensors["decay"])
