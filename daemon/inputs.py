@@ -1,7 +1,11 @@
 """Checks the input of a message, and converts between its forms on the wire and in the ledger."""
 
+import base64
 import hashlib
+import math
+import re
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 
@@ -10,9 +14,18 @@ from .errors import RequestError
 from .settings import EncoderSettings, LimitSettings
 
 INPUT_FIELDS = ("text", "vector", "image", "context")
+IMAGE_KINDS = ("image", "pixels", "vae")
+IMAGE_MODEL = "facebook/dinov2-small"
+GREY_RESOLUTION = 28
 
 _LARGEST = 1e12
 _SMALLEST = 1e-20
+_USUAL_RESOLUTION = 224
+_UNKNOWN_MODEL_SIDE = 384
+_CROP_SHARE = 0.875  # most vision models look at this much of the shorter side
+_DATA_URI = re.compile(rb"data:[^,]{0,200}?(;base64)?,", re.IGNORECASE)
+_ADDRESS = re.compile(r"[a-z]{2,10}:|.{1,1000}\.[a-z0-9]{3,4}$", re.IGNORECASE)
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def invalid(message: str) -> RequestError:
@@ -26,11 +39,26 @@ def to_utf8(name: str, text: str) -> bytes:
         raise invalid(f'"{name}" is not valid UTF-8 text.') from None
 
 
+def field_of(kind: str) -> str:
+    """The field of a message that this kind of encoder reads."""
+    return "image" if kind in IMAGE_KINDS else kind
+
+
+def kept_side(encoder: EncoderSettings) -> int:
+    """The shorter side to which images are reduced as they arrive, before any model is loaded."""
+    if encoder.kind != "image":
+        return encoder.resolution or GREY_RESOLUTION
+    if encoder.resolution is None and encoder.model not in (None, IMAGE_MODEL):
+        return _UNKNOWN_MODEL_SIDE
+    return math.ceil((encoder.resolution or _USUAL_RESOLUTION) / _CROP_SHARE)
+
+
 class InputReader:
     """With no encoder, as when writing straight to Kafka, any sound input passes."""
 
     def __init__(self, encoder: EncoderSettings | None, limits: LimitSettings) -> None:
-        self.field = encoder.kind if encoder else None
+        self.field = field_of(encoder.kind) if encoder else None
+        self._encoder = encoder or EncoderSettings(kind="pixels")
         self._dimensions = encoder.dimensions if encoder else None
         self._limits = limits
 
@@ -45,6 +73,8 @@ class InputReader:
             return self._text(fields[name])
         if name == "vector" and self.field in (None, name):
             return self._vector(fields[name])
+        if name == "image" and self.field in (None, name):
+            return self._image(fields[name])
         raise invalid(
             f'The encoder reads "{self.field or "text"}", but the message has "{name}".'
             " See EVERLEARN_ENCODER__KIND."
@@ -90,17 +120,71 @@ class InputReader:
         # The key is all that is needed of a vector, so the ledger keeps no payload.
         return Input("vector", vector, b"", _digest(vector.tobytes()), cost=1)
 
+    def _image(self, image: Any) -> Input:
+        content = _image_bytes(image)
+        if len(content) > self._limits.message_bytes:
+            raise RequestError(
+                "too_large",
+                f'"image" has {len(content):,} bytes; the limit is {self._limits.message_bytes:,}.',
+            )
+        picture = self._picture(content, self._limits.image_pixels)
+        return Input("image", picture, content, _digest(content), _image_cost(self._encoder))
+
+    def _picture(self, content: bytes, max_pixels: int | None = None) -> Any:
+        from . import images  # text and vectors do without Pillow
+
+        fit = images.reduced if self._encoder.kind == "image" else images.squeezed
+        return images.decode(content, fit(kept_side(self._encoder)), max_pixels)
+
     def value_of(self, payload: bytes) -> Any:
         """A stored input, as the encoder reads it."""
-        return payload.decode()
+        return self._picture(payload) if self.field == "image" else payload.decode()
 
     def fields_of(self, payload: bytes) -> dict[str, Any]:
-        """A stored input, as a message would carry it."""
+        """A stored input, as a message would carry it; of an image, a thumbnail."""
+        if self.field == "image":
+            from .images import thumbnail
+
+            return {"image": thumbnail(payload)}
         return {"text": payload.decode()} if self.field == "text" else {}
 
 
 def input_fields(value: Input) -> dict[str, Any]:
+    if value.field == "image":
+        return {"image": base64.b64encode(value.payload).decode()}
     return {value.field: value.value}
+
+
+def _image_bytes(image: Any) -> bytes:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if not isinstance(image, str):
+        raise invalid('"image" must be a PNG, JPEG or WebP file, as base64 or a data URI.')
+    image = image.strip()
+    if not image:
+        raise invalid('"image" is empty.')
+    text = to_utf8("image", image)
+    if prefix := _DATA_URI.match(text):
+        text = unquote_to_bytes(text[prefix.end() :])
+        if not prefix[1]:
+            return text
+    elif _ADDRESS.match(image):
+        raise invalid(
+            '"image" looks like a URL or a path, which is never opened. Send the content of the'
+            " file, as base64 or a data URI."
+        )
+    text = text.translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
+    try:
+        return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise invalid('"image" is not valid base64, or is cut short.') from None
+
+
+def _image_cost(encoder: EncoderSettings) -> int:
+    """The default image model has patches of 14 pixels, and twice the default text one's layers."""
+    if encoder.kind != "image":
+        return 2
+    return 2 * ((encoder.resolution or _USUAL_RESOLUTION) // 14) ** 2 + 2
 
 
 def _digest(content: bytes) -> bytes:

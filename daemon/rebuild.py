@@ -15,12 +15,13 @@ from ..memory.ledger import Ledger
 from ..memory.records import Kind
 from ..models.device import choose_device, usable_cores
 from ..models.encoders.base import Encoder
-from .components import build_encoder
 from .core import Core
-from .inputs import InputReader
+from .encoders import build_encoder
+from .inputs import InputReader, field_of
 from .settings import Settings
 
 _CHUNK = 256
+_IMAGE_CHUNK = 32  # each is a whole file
 
 Progress = Callable[[int, int], None]  # done, total
 
@@ -52,7 +53,9 @@ def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Prog
     inputs = InputReader(settings.encoder, settings.limits)
     encoder = build_encoder(settings.encoder, choose_device(settings.device).torch, old.encoder)
     same_keys = encoder.description["identity"] == old.encoder["identity"]
-    if not same_keys and (inputs.field == "vector" or inputs.field != old.encoder["kind"]):
+    if not same_keys and (
+        inputs.field == "vector" or inputs.field != field_of(old.encoder["kind"])
+    ):
         raise StateError(
             f"The examples in {old.path} are for the {old.encoder['kind']} encoder, and cannot be"
             f" encoded by this {settings.encoder.kind} encoder."
@@ -72,8 +75,9 @@ def _encode_again(
     ledger: Ledger, inputs: InputReader, encoder: Encoder, progress: Progress
 ) -> None:
     numbers = sorted(ledger.numbers(Kind.LABELED) + ledger.numbers(Kind.UNLABELED))
-    for start in range(0, len(numbers), _CHUNK):
-        payloads = ledger.payloads(numbers[start : start + _CHUNK])
+    chunk = _IMAGE_CHUNK if inputs.field == "image" else _CHUNK
+    for start in range(0, len(numbers), chunk):
+        payloads = ledger.payloads(numbers[start : start + chunk])
         values = [inputs.value_of(payload) for payload in payloads.values()]
         keys = Keys.round(encoder.encode(values).numpy()).split()
         with ledger.transaction():

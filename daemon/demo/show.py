@@ -15,7 +15,7 @@ from ...memory.events import Input
 from ...models.device import choose_device, usable_cores
 from ...models.encoders.base import Encoder
 from ..cli.output import out, percent, progress_bar, say, table
-from ..components import build_encoder
+from ..encoders import build_encoder
 from ..engine import Engine
 from .baseline import OnlineSoftmax
 from .data import TICKETS, Split

@@ -1,0 +1,153 @@
+"""The `image` encoder: any Hugging Face vision backbone, frozen, with its own preprocessing."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+from transformers import AutoModel
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+from ..errors import ModelError
+from ..hub import Snapshot, load_network, loading
+from .base import Encoder, identity_of
+
+_PASS_PIXELS = 8 * 224**2
+_PROCESSOR_SETTINGS = (
+    *("do_resize", "resample", "do_center_crop", "crop_pct"),
+    *("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
+)
+
+
+class ImageEncoder(Encoder):
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        device: torch.device,
+        resolution: int | None = None,
+        pooling: str | None = None,
+    ) -> None:
+        self._device = device
+        with loading(snapshot):
+            self._prepare = _Preprocessing(snapshot, resolution)
+            network, weights = load_network(snapshot, AutoModel)
+            self._backbone = _Backbone(network, weights, pooling, self._prepare.rescaled)
+            self._backbone.to(device)
+            self.dimensions = self._probe(snapshot.name)
+        self.description = {
+            "kind": "image",
+            "model": snapshot.name,
+            "revision": snapshot.revision,
+            "resolution": self._prepare.resolution,
+            "pooling": self._backbone.pooling,
+            "dimensions": self.dimensions,
+            "identity": identity_of(
+                self._backbone.weights, self._prepare.settings, self._backbone.pooling
+            ),
+        }
+
+    @torch.inference_mode()
+    def encode(self, values: Sequence[Image.Image]) -> Tensor:
+        count = max(1, _PASS_PIXELS // self._prepare.resolution**2)
+        passes = (self._prepare(values[at : at + count]) for at in range(0, len(values), count))
+        return torch.cat([self._backbone(pixels.to(self._device)).cpu() for pixels in passes])
+
+    def _probe(self, name: str) -> int:
+        """The size of an encoding, once it is seen to depend on its image alone."""
+        ring, ramp = (f("L").convert("RGB") for f in (Image.radial_gradient, Image.linear_gradient))
+        alone, together = self.encode([ring])[0], self.encode([ramp, ring])[1]
+        if not (alone - together).norm() <= 0.01 * alone.norm():
+            raise ModelError(f"The model {name} does not give the same image the same encoding.")
+        return len(alone)
+
+
+class _Preprocessing:
+    """The model's own image processor, with all of its sizes scaled to the resolution."""
+
+    def __init__(self, snapshot: Snapshot, resolution: int | None) -> None:
+        try:
+            self._processor: Any = AutoImageProcessor.from_pretrained(
+                snapshot.folder, backend="pil", trust_remote_code=False
+            )
+        except OSError as error:
+            raise ModelError(
+                f"The model {snapshot.name} has no readable preprocessor_config.json, so it is"
+                " not a vision model or not a whole one. See EVERLEARN_ENCODER__MODEL."
+            ) from error
+        self._sizes: dict[str, dict[str, int]] = {}
+        own = self._shape(64, 64)[0]
+        self.rescaled = resolution not in (None, own)
+        for name in ("size", "crop_size"):
+            if size := getattr(self._processor, name, None):
+                scale = (resolution or own) / own
+                self._sizes[name] = {k: round(v * scale) for k, v in dict(size).items() if v}
+        # Some processors keep an image's shape, but a batch has only one.
+        self._square_first = self._shape(96, 64) != self._shape(64, 64)
+        self.resolution = self._shape(64, 64)[0]
+        if self._shape(80, 80)[0] != self.resolution:
+            raise ModelError(f"The image processor of {snapshot.name} does not resize images.")
+
+    def __call__(self, images: Sequence[Image.Image]) -> Tensor:
+        if self._square_first:
+            images = [ImageOps.fit(image, (min(image.size),) * 2) for image in images]
+        return self._process(images)
+
+    @property
+    def settings(self) -> list[Any]:
+        """All that decides the pixels, in a form that no library's version changes."""
+        found = (getattr(self._processor, name, None) or 0 for name in _PROCESSOR_SETTINGS)
+        sizes = [sorted(size.items()) for size in self._sizes.values()]
+        return [*sizes, *(torch.tensor(value, dtype=torch.float32).tolist() for value in found)]
+
+    def _process(self, images: Sequence[Image.Image]) -> Tensor:
+        batch = self._processor(list(images), **self._sizes, return_tensors="pt")
+        pixels: Tensor = batch["pixel_values"]
+        return pixels
+
+    def _shape(self, width: int, height: int) -> torch.Size:
+        return self._process([Image.new("RGB", (width, height))]).shape[-2:]
+
+
+class _Backbone(nn.Module):
+    """From pixels to one vector an image. Of an image and text model, only the image's half."""
+
+    def __init__(
+        self, network: Any, loaded: list[Tensor], pooling: str | None, rescaled: bool
+    ) -> None:
+        super().__init__()
+        self.tower = getattr(network, "vision_model", network)
+        self.projection = getattr(network, "visual_projection", nn.Identity())
+        if hasattr(network.config, "mask_ratio"):  # a masked autoencoder hides patches at random
+            network.config.mask_ratio = 0
+        takes = inspect.signature(self.tower.forward).parameters
+        stretch = rescaled and "interpolate_pos_encoding" in takes
+        self._options = {"interpolate_pos_encoding": True} if stretch else {}
+        known = set(map(id, loaded))
+        trained = [weight for weight in self.parameters() if id(weight) in known]
+        # A pooler that the checkpoint left out has random weights.
+        self._has_pooler = len(trained) == len(list(self.parameters()))
+        self.weights = [*trained, *(b for n, b in self.named_buffers() if "running_" in n)]
+        self.pooling = pooling or "own"
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.tower(pixel_values=pixels, **self._options)
+        pooled = getattr(output, "pooler_output", None)
+        if self.pooling == "own" and self._has_pooler and pooled is not None:
+            vectors: Tensor = self.projection(pooled.flatten(1))
+            return vectors
+        hidden: Tensor = output.last_hidden_state
+        is_grid = hidden.ndim == 4
+        tokens = hidden.flatten(2).transpose(1, 2) if is_grid else hidden
+        match self.pooling:
+            case "own" | "cls" if not is_grid:
+                return tokens[:, 0].clone()  # a view would keep every token in memory
+            case "own" | "mean":
+                return tokens.mean(dim=1)
+            case "max":
+                return tokens.amax(dim=1)
+        raise ModelError(
+            f"This image model has no {self.pooling} pooling. Set EVERLEARN_ENCODER__POOLING to"
+            " mean or max, or leave it unset for the model's own."
+        )
