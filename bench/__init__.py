@@ -1,0 +1,1 @@
+"""`everlearn-bench`: learners, data sets and schedules, measured through the engine."""

@@ -1,0 +1,30 @@
+"""What can be measured: the daemon's learners, and peers from other projects."""
+
+from importlib.util import find_spec
+from typing import get_args
+
+from ...daemon.settings import LearnerSettings
+from ..errors import BenchError
+from .base import Contender
+from .bayes import NaiveBayes
+from .product import EngineLearner
+from .vowpal import VowpalVectors, VowpalWords
+
+PEERS: dict[str, Contender] = {
+    peer.name: peer for peer in (VowpalWords(), VowpalVectors(), NaiveBayes())
+}
+LEARNERS: tuple[str, ...] = get_args(LearnerSettings.model_fields["kind"].annotation)
+
+
+def find(name: str) -> Contender:
+    if name in LEARNERS:
+        return EngineLearner(name)
+    if name not in PEERS:
+        raise BenchError(f"There is no learner {name!r}. Use {', '.join([*LEARNERS, *PEERS])}.")
+    if not installed(peer := PEERS[name]):
+        raise BenchError(f"{name} needs {peer.package}: pip install 'everlearn[peers]'")
+    return peer
+
+
+def installed(contender: Contender) -> bool:
+    return find_spec(contender.package) is not None

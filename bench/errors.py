@@ -1,0 +1,11 @@
+"""Failures that the bench can explain."""
+
+from ..daemon.errors import EverlearnError
+
+
+class BenchError(EverlearnError):
+    """The experiment cannot be run as it was asked for."""
+
+
+class DataError(BenchError):
+    """A data set cannot be found, downloaded or read."""

@@ -1,0 +1,104 @@
+"""Writes an experiment's results as JSON, and prints them as tables."""
+
+import json
+import platform
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from rich.table import Table
+
+from ..daemon.cli.output import table
+from ..daemon.logs import printable
+from ..daemon.settings import Settings
+from .results import Run, Spread, grouped
+from .storage import replacing
+
+_PACKAGES = (
+    *("everlearn", "torch", "transformers", "numpy"),
+    *("faiss-gpu", "faiss-cpu", "vowpalwabbit", "river"),
+)
+_FIGURES = ("accuracy", "forgetting", "rare_accuracy")
+
+
+def write_json(runs: Sequence[Run], settings: Settings, path: Path) -> None:
+    summary = [
+        {"data": data, "schedule": schedule, "learner": learner, "runs": len(seeds)}
+        | {name: (found := _spread(seeds, name)) and found._asdict() for name in _FIGURES}
+        for (data, schedule), learners in grouped(runs).items()
+        for learner, seeds in learners.items()
+    ]
+    report = {
+        "command": shlex.join(["everlearn-bench", *sys.argv[1:]]),
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "hardware": _hardware(settings),
+        "versions": _versions(),
+        "summary": summary,
+        "runs": [run.model_dump() for run in runs],
+    }
+    with replacing(path) as file:
+        file.write(json.dumps(report, indent=1).encode())
+
+
+def tables(runs: Sequence[Run]) -> Iterable[Table]:
+    """One for each data set and schedule, with the most accurate learner first."""
+    headers = ["learner", "accuracy %", "forgetting", "rare labels %", "learned/s", "answered/s"]
+    for (data, schedule), learners in grouped(runs).items():
+        ranked = sorted(learners.items(), key=lambda item: -sum(run.accuracy for run in item[1]))
+        rows = [
+            [
+                learner,
+                *(_shown(_spread(seeds, name)) for name in _FIGURES),
+                f"{median(run.learn_rate for run in seeds):,.0f}",
+                f"{median(run.predict_rate for run in seeds):,.0f}",
+            ]
+            for learner, seeds in ranked
+        ]
+        used = [at for at in range(len(headers)) if any(row[at] for row in rows)]
+        shown = [[row[at] for at in used] for row in [headers, *rows]]
+        yield table(shown[0], shown[1:], printable(f"{data}, {schedule}"))
+
+
+def _spread(runs: Sequence[Run], name: str) -> Spread | None:
+    values = [getattr(run, name) for run in runs]
+    return None if None in values else Spread.of(values)
+
+
+def _shown(figure: Spread | None) -> str:
+    if figure is None:
+        return ""
+    band = "" if figure.deviation is None else f" ± {100 * figure.deviation:.1f}"
+    return f"{100 * figure.mean:4.1f}{band}"
+
+
+def _hardware(settings: Settings) -> dict[str, Any]:
+    import torch
+
+    from ..models.device import choose_device, usable_cores
+
+    processor = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        processor = next(line.partition(": ")[2] for line in lines if "model name" in line)
+    device = choose_device(settings.device).torch
+    return {
+        "system": platform.platform(),
+        "processor": processor,
+        "cores": usable_cores(),
+        "threads": settings.threads or usable_cores(),
+        "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+    }
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
