@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +10,14 @@ from typer import Argument, Option
 
 from ..calls import Reply
 from ..client import DEFAULT_URL, Client
-from ..errors import EverlearnError
+from ..errors import EverlearnError, RequestError
 from ..files import Columns, Row, read_rows
 from . import options
 from .output import print_json, progress_bar, say, warn
 
 _BATCH_ROWS = 256
+_BATCH_BYTES = 4 * 2**20
+_BATCH_IMAGES = 64  # few enough for a CPU to encode them well within the client's timeout
 _SHOWN_REJECTIONS = 20
 
 Send = Callable[[list[dict[str, Any]]], Reply]
@@ -24,7 +25,11 @@ Send = Callable[[list[dict[str, Any]]], Reply]
 
 def learn(
     file: Annotated[
-        Path, Argument(help="CSV, TSV, JSON, JSON Lines, xlsx or Parquet; - for stdin.")
+        Path,
+        Argument(
+            help="CSV, TSV, JSON, JSON Lines, xlsx or Parquet; - for stdin. Or a folder of images,"
+            " with a subfolder for each label."
+        ),
     ],
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
@@ -64,17 +69,42 @@ def learn(
 
 
 def batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    return iter(lambda: list(islice(rows, _BATCH_ROWS)), [])
+    """Bounded in rows and in bytes. A row that is larger than a batch goes alone."""
+    batch: list[Row] = []
+    total = 0
+    for row in rows:
+        size = sum(len(value) for value in row.fields.values() if isinstance(value, str))
+        most = _BATCH_IMAGES if "image" in row.fields else _BATCH_ROWS
+        if batch and (len(batch) >= most or total + size > _BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(row)
+        total += size
+    if batch:
+        yield batch
+
+
+def spoils_one_row(error: RequestError, messages: list[dict[str, Any]]) -> bool:
+    """Whether a whole call was refused only because its one row is past the body limit."""
+    return error.code == "too_large" and len(messages) == 1
 
 
 def _send(rows: list[Row], send: Send, total: Reply) -> None:
     sound = [row for row in rows if row.error is None]
-    receipt = send([row.fields for row in sound])
-    rejected = [(row.line, "invalid_input", row.error) for row in rows if row.error]
-    rejected += [(sound[r["index"]].line, r["code"], r["message"]) for r in receipt["rejected"]]
+    messages = [row.fields for row in sound]
+    try:
+        receipt = send(messages)
+    except RequestError as error:
+        if not spoils_one_row(error, messages):
+            raise
+        refusal = {"index": 0, "code": error.code, "message": error.message}
+        receipt = {"accepted": 0, "rejected": [refusal], "warnings": []}
+    rejected = [(row, "invalid_input", row.error) for row in rows if row.error]
+    rejected += [(sound[r["index"]], r["code"], r["message"]) for r in receipt["rejected"]]
     total["accepted"] += receipt["accepted"]
     total["rejected"] += [
-        dict(zip(("line", "code", "message"), r, strict=True)) for r in sorted(rejected)
+        ({"file": row.file} if row.file else {"line": row.line}) | {"code": code, "message": text}
+        for row, code, text in sorted(rejected, key=lambda rejection: rejection[0].line)
     ]
     total["warnings"] += [text for text in receipt["warnings"] if text not in total["warnings"]]
 
@@ -84,7 +114,8 @@ def _report(total: Reply, as_json: bool) -> None:
         print_json(total)
         return
     for rejection in total["rejected"][:_SHOWN_REJECTIONS]:
-        warn(f"Line {rejection['line']}: {rejection['message']}")
+        place = rejection.get("file") or f"Line {rejection['line']}"
+        warn(f"{place}: {rejection['message']}")
     if len(total["rejected"]) > _SHOWN_REJECTIONS:
         warn("There are more; --json lists them all.")
     for warning in total["warnings"]:

@@ -11,13 +11,15 @@ from ..client import DEFAULT_URL, Client
 from ..errors import RequestError
 from ..files import Columns, Row, read_rows
 from . import options
-from .learn import batches
+from .learn import batches, spoils_one_row
 from .output import out, percent, print_json, say, table, warn
 
 
 def predict(
     texts: Annotated[list[str] | None, Argument(help="Texts to classify.")] = None,
-    file: Annotated[Path | None, Option(help="Classify each row of a file.")] = None,
+    file: Annotated[
+        Path | None, Option(help="Classify each row of a file, an image, or a folder of images.")
+    ] = None,
     top_k: Annotated[int, Option(help="How many labels to score.")] = 3,
     explain: Annotated[bool, Option(help="Show the nearest stored examples.")] = False,
     adapt: Annotated[bool, Option(help="Adapt to the input's neighbours.")] = True,
@@ -53,18 +55,27 @@ def predict(
                 if as_json:
                     print_json(reply)
                 elif "error" in reply:
-                    warn((f"Line {row.line}: " if file else "") + reply["error"]["message"])
+                    warn((f"{row.place}: " if file else "") + reply["error"]["message"])
                 else:
-                    _show(client, reply, (reply["id"] or f"line {row.line}") if file else None)
+                    _show(
+                        client,
+                        reply,
+                        (reply["id"] or row.file or f"line {row.line}") if file else None,
+                    )
     if failed:
         raise typer.Exit(1)
 
 
 def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]:
     sound = [{k: v for k, v in row.fields.items() if k != "label"} for row in rows if not row.error]
-    replies = iter(client.predict(sound, **shared))
+    try:
+        replies = iter(client.predict(sound, **shared))
+    except RequestError as error:
+        if not spoils_one_row(error, sound):
+            raise
+        replies = iter([error.reply(sound[0].get("id"))])
     return [
-        RequestError("invalid_input", row.error).reply() if row.error else next(replies)
+        RequestError("invalid_input", row.error).reply(row.file) if row.error else next(replies)
         for row in rows
     ]
 

@@ -1,14 +1,17 @@
-"""Reads a file of labelled examples, and holds some of each label back for testing."""
+"""Reads a file or folder of labelled examples, and holds some of each label back to test on."""
 
+import io
 import logging
 import random
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...memory.events import Input, Upsert
 from ..config import load_settings, nest
 from ..errors import RequestError
 from ..files import Columns, FileError, Row, read_rows
+from ..inputs import field_of
 from ..messages import Parser
 from ..settings import EncoderSettings, Settings
 
@@ -26,19 +29,21 @@ class Split:
     settings: Settings  # with an encoder that fits the file
     train: list[tuple[Input, str]]  # label by label, in the file's order of labels
     test: list[tuple[Input, str]]
+    files: dict[bytes, str] = field(default_factory=dict)  # an image's path, by its digest
 
 
 def load(path: Path | None, columns: Columns, limit: int | None, model: str | None) -> Split:
     path = path or TICKETS
     settings = load_settings(overrides=nest({"encoder.model": model}))
-    settings, examples = _read(path, columns, settings)
+    rows = read_rows(path, columns, need_label=True, sample=limit)
+    settings, examples, files = _read(rows, settings)
     generator = random.Random(0)
     by_label: dict[str, list[Input]] = {label: [] for _, label in examples}
     if limit is not None and len(examples) > limit:
         log.warning("Using a sample of %d of the %d examples (--limit).", limit, len(examples))
     for value, label in generator.sample(examples, min(limit or len(examples), len(examples))):
         by_label[label].append(value)
-    split = Split(path, settings, [], [])
+    split = Split(path, settings, [], [], files)
     for label, values in by_label.items():
         held = max(1, round(_TEST_SHARE * len(values))) if len(values) > 1 else 0
         split.test.extend((value, label) for value in values[:held])
@@ -49,27 +54,31 @@ def load(path: Path | None, columns: Columns, limit: int | None, model: str | No
 
 
 def _read(
-    path: Path, columns: Columns, settings: Settings
-) -> tuple[Settings, list[tuple[Input, str]]]:
+    rows: Iterator[Row], settings: Settings
+) -> tuple[Settings, list[tuple[Input, str]], dict[bytes, str]]:
     """Each input once, with its last label, so that none is both learned and tested."""
     parser = Parser(None, settings.limits)
     examples: dict[bytes, tuple[Input, str]] = {}
+    files = {}
     problems = []
-    for row in read_rows(path, columns, need_label=True):
+    for row in rows:
         try:
             value, label = _example(parser, row)
         except RequestError as error:
-            problems.append(f"Line {row.line} is skipped: {error}")
+            problems.append(f"{row.place} is skipped: {error}")
             continue
         if not examples:  # the first example decides what the others must be
             settings = settings.model_copy(update={"encoder": _fitting(settings.encoder, value)})
             parser = Parser(settings.encoder, settings.limits)
-        examples[value.digest] = value, label
+            value, label = _example(parser, row)  # an image is reduced to suit its encoder
+        examples[value.digest] = _lighter(value), label
+        if row.file:
+            files[value.digest] = row.file
     for problem in problems[:_SHOWN_PROBLEMS]:
         log.warning(problem)
     if len(problems) > _SHOWN_PROBLEMS:
         log.warning("%d more rows are skipped.", len(problems) - _SHOWN_PROBLEMS)
-    return settings, list(examples.values())
+    return settings, list(examples.values()), files
 
 
 def _example(parser: Parser, row: Row) -> tuple[Input, str]:
@@ -79,7 +88,20 @@ def _example(parser: Parser, row: Row) -> tuple[Input, str]:
     return event.input, event.label
 
 
+def _lighter(value: Input) -> Input:
+    """A photograph's file gives way to its reduced picture, or thousands would fill the memory."""
+    if value.field != "image" or len(value.payload) <= 3 * value.value.width * value.value.height:
+        return value
+    file = io.BytesIO()
+    value.value.save(file, "PNG", compress_level=1)
+    return replace(value, payload=file.getvalue())
+
+
 def _fitting(encoder: EncoderSettings, value: Input) -> EncoderSettings:
     if value.field == "vector":
         return EncoderSettings(kind="vector", dimensions=len(value.value))
-    return encoder if encoder.kind == value.field else EncoderSettings(model=encoder.model)
+    if field_of(encoder.kind) == value.field:
+        return encoder
+    if value.field == "image":
+        return encoder.model_copy(update={"kind": "image"})
+    return EncoderSettings(model=encoder.model)

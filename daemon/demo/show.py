@@ -112,12 +112,14 @@ def _show_answer(engine: Engine, data: Split, test: torch.Tensor) -> None:
     value, truth = data.test[0]
     reply = engine.predict({"vector": test[0].numpy()}, explain=True)
     out.print()
-    say(f"A held-out example of the first label, {truth}: {_describe(value)}")
+    say(f"A held-out example of the first label, {truth}: {_describe(data, value)}")
     say(f"Answer: {reply['label']}, confidence {percent(reply['confidence'])}. Its neighbours:")
     for near in reply["neighbors"][:3]:
-        example = _describe(data.train[int(near["id"])][0])
+        example = _describe(data, data.train[int(near["id"])][0])
         say(f"  {near['similarity']:.2f}  {near['label']}  {example}")
 
 
-def _describe(value: Input) -> str:
-    return f'"{value.value[:160]}"' if value.field == "text" else f"({value.field})"
+def _describe(data: Split, value: Input) -> str:
+    if value.field == "text":
+        return f'"{value.value[:160]}"'
+    return data.files.get(value.digest, f"({value.field})")

@@ -51,7 +51,10 @@ def detect_encoding(data: BinaryIO) -> str:
     if re.search(rb"^(..)*?(\0[\t-~]){4}", head[:1024], re.DOTALL):
         return "utf-16-be"
     if len(_CONTROLS.findall(head)) > 1 + len(head) // 50:
-        raise FileError("this is not a text file. Use CSV, TSV, JSON, JSON Lines, xlsx or Parquet.")
+        raise FileError(
+            "this is not a text file. Use CSV, TSV, JSON, JSON Lines, xlsx or Parquet; or PNG, "
+            "JPEG or WebP for an image."
+        )
     data.seek(0)
     sample = _legacy_sample(data)
     return _western_encoding(sample) if sample else "utf-8"

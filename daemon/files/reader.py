@@ -14,6 +14,7 @@ from typing import BinaryIO, cast
 from .columns import Selection
 from .decoding import detect_encoding
 from .delimited import read_delimited
+from .folders import is_image, read_folder, read_image
 from .objects import is_json, read_json
 from .parquet import read_parquet
 from .rows import Columns, FileError, Row
@@ -32,17 +33,24 @@ def read_rows(
     *,
     need_label: bool = False,
     ignore_label: bool = False,
+    sample: int | None = None,
 ) -> Iterator[Row]:
-    """Yield the rows of a data file, or of standard input if `path` is "-".
+    """Yield the rows of a data file or a folder of images, or of standard input if `path` is "-".
 
     `need_label` refuses a file without a label column; `ignore_label` does not look for one.
+    `sample` is the most files to read of a folder, which are then drawn at random.
     The file is opened, and FileError raised, only once iteration starts.
     """
     name = "standard input" if str(path) == "-" else str(path)
+    selection = Selection(columns, need_label, ignore_label)
     empty = True
     try:
         with ExitStack() as stack:
-            for row in _read(path, Selection(columns, need_label, ignore_label), stack):
+            is_folder = str(path) != "-" and path.is_dir()
+            rows = (
+                read_folder(path, selection, sample) if is_folder else _read(path, selection, stack)
+            )
+            for row in rows:
                 empty = False
                 yield row
         if empty:
@@ -72,6 +80,8 @@ def _read(path: Path, selection: Selection, stack: ExitStack) -> Iterator[Row]:
         return min(stored.tell() / size, 1.0)
 
     magic = _magic(data)
+    if is_image(data):
+        return read_image(data, None if str(path) == "-" else path.name, selection)
     if magic == _ZIP:
         return read_workbook(data, selection)
     if magic == _PARQUET:

@@ -26,9 +26,16 @@ class Row:
     """One message from a file, or the reason why one row could not be read."""
 
     line: int
-    """The line, sheet row or array item where the row starts, counted from 1."""
+    """The line, sheet row, array item or file where the row starts, counted from 1."""
     fields: dict[str, Any]
     """The message, with values as yet unchecked; empty when `error` is set."""
     error: str | None
     progress: float
     """The share of the file read so far, from 0 to 1."""
+    file: str | None = None
+    """The image's path within its folder, if the row is an image file."""
+
+    @property
+    def place(self) -> str:
+        """Where to look for the row, to start a message with."""
+        return self.file or f"Line {self.line}"

@@ -39,10 +39,9 @@ def test_a_dash_reads_standard_input(monkeypatch):
     assert [row.fields for row in read_rows(Path("-"))] == [{"text": "hi", "label": "x"}]
 
 
-@pytest.mark.parametrize("name", ["missing.csv", "."])
-def test_a_path_that_is_not_a_file_is_named(tmp_path, name):
+def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(FileError, match=rf"{tmp_path.name}.*Give the path"):
-        next(read_rows(tmp_path / name))
+        next(read_rows(tmp_path / "missing.csv"))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +54,7 @@ def test_a_path_that_is_not_a_file_is_named(tmp_path, name):
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls"),
         (b"PK\x03\x04junk", "not a readable xlsx"),
         (b"PAR1junk", "not a readable Parquet"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", "not a text file"),
+        (b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0", "not a text file"),
     ],
 )
 def test_an_unusable_file_is_refused_with_the_cause(rows, content, complaint):
