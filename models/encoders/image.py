@@ -120,7 +120,7 @@ class _Backbone(nn.Module):
         self.tower = getattr(network, "vision_model", network)
         self.projection = getattr(network, "visual_projection", nn.Identity())
         if hasattr(network.config, "mask_ratio"):  # a masked autoencoder hides patches at random
-            network.config.mask_ratio = 0
+            network.config.mask_ratio = 0.0
         takes = inspect.signature(self.tower.forward).parameters
         stretch = rescaled and "interpolate_pos_encoding" in takes
         self._options = {"interpolate_pos_encoding": True} if stretch else {}
