@@ -1,0 +1,39 @@
+// A prediction as elements: the verdict, the scores and the nearest examples.
+
+import { html } from "./dom.js";
+import { inputOf, scoreParts } from "./example.js";
+import { percent } from "./format.js";
+
+export function describeAnswer(reply, neighbors) {
+  if (reply.label === null) {
+    return [html("p", { class: "empty" }, "Nothing is learned yet, so there is no answer.")];
+  }
+  const scores = reply.scores.map((score) => html("div", { class: "score" }, ...scoreParts(score)));
+  return [
+    verdict(reply),
+    html("div", { class: "scores" }, ...scores),
+    html("h3", { class: "row spread" }, "Nearest examples", html("span", {}, "Similarity")),
+    html("ol", { class: "neighbors" }, ...neighbors.map(neighborRow)),
+  ];
+}
+
+function verdict({ label, confidence, abstain }) {
+  const line = html(
+    "p",
+    { class: "verdict row" },
+    html("strong", {}, label),
+    html("span", { class: "muted" }, `${percent(confidence)} confidence`),
+  );
+  if (abstain) line.append(html("span", { class: "tag warning" }, "Abstains: only a best guess"));
+  return line;
+}
+
+function neighborRow(neighbor) {
+  return html(
+    "li",
+    {},
+    html("span", { class: "excerpt", title: neighbor.text ?? neighbor.id }, inputOf(neighbor)),
+    html("span", { class: "tag clipped", title: neighbor.label }, neighbor.label),
+    html("span", { class: "number" }, neighbor.similarity.toFixed(2)),
+  );
+}

@@ -1,0 +1,80 @@
+// "Try an input": reads a text, a vector or an image, and asks the daemon about it.
+
+import { describeAnswer } from "./answer.js";
+import * as api from "./api.js";
+import { byId, setText, show } from "./dom.js";
+import { onImage, readDataUri } from "./images.js";
+
+const TOP_K = 3;
+
+const form = byId("try-form");
+const field = byId("try-text");
+const preview = byId("try-preview");
+
+let kind = null;
+let latest = 0;
+
+export function offerInput({ input, encoder }) {
+  kind = input;
+  const prompt =
+    kind === "vector" ? `A JSON array of ${encoder.dimensions} numbers` : "A text to classify";
+  setText(byId("try-prompt"), prompt);
+  field.placeholder = prompt;
+  show(byId("try-typed"), kind !== "image");
+  show(byId("try-drop"), kind === "image");
+  show(form, true);
+}
+
+async function ask(readInput) {
+  const turn = ++latest;
+  let parts = [];
+  let problem = "";
+  byId("try-answer").ariaBusy = true;
+  try {
+    const reply = await api.predict({ [kind]: await readInput(), top_k: TOP_K, explain: true });
+    parts = describeAnswer(reply, await Promise.all(reply.neighbors.map(withInput)));
+  } catch (error) {
+    problem = error.message;
+  }
+  if (turn !== latest) return;
+  show(byId("try-empty"), false);
+  setText(byId("try-error"), problem);
+  byId("try-answer").replaceChildren(...parts);
+  byId("try-answer").ariaBusy = false;
+}
+
+/** A neighbour may have been forgotten since the answer; it is then shown by its id. */
+async function withInput(neighbor) {
+  const stored = await api.example(neighbor.id).catch(() => ({}));
+  return { ...stored, ...neighbor };
+}
+
+function readTyped() {
+  if (kind !== "vector") return field.value;
+  try {
+    return JSON.parse(field.value);
+  } catch {
+    throw new Error("That is not JSON. Write the vector as an array, such as [0.1, -2, 3.5].");
+  }
+}
+
+async function readImage(file) {
+  show(preview, false);
+  const uri = await readDataUri(file);
+  preview.src = uri;
+  return uri;
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  ask(readTyped);
+});
+
+field.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat) {
+    form.requestSubmit();
+  }
+});
+
+preview.addEventListener("load", () => show(preview, true));
+onImage(byId("try-drop"), byId("try-file"), (file) => ask(() => readImage(file)));

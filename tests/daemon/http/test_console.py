@@ -1,0 +1,500 @@
+import base64
+import csv
+import io
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from importlib.resources import files
+
+import pytest
+from PIL import Image
+from playwright.sync_api import Route, expect, sync_playwright
+
+from support.daemon import VECTORS, Daemon
+from support.data import clusters, queries, without
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+MARKUP = "<img src=x onerror=alert(1)>"
+TOKEN = "open-sesame"
+
+
+class Console:
+    """One tab, with all that it requested and all that went wrong in it."""
+
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+        self.requests, self.problems = [], []
+        self.expected_failures = set()
+        page.on("request", lambda request: self.requests.append(request))
+        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("console", self._note)
+
+    def _note(self, message):
+        failed = re.search(r"Failed to load resource: .*?(\b\d{3}\b|ERR_\w+)", message.text)
+        if message.type == "error" and not (failed and failed[1] in self.expected_failures):
+            self.problems.append(message.text)
+
+    def __getitem__(self, selector):
+        return self.page.locator(selector)
+
+    def open(self):
+        self.page.goto(self.url)
+        return self
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def item(self):
+        """The id under review, once the queue has come."""
+        expect(self["#review-item"]).to_be_visible()
+        return self["#review-id"].inner_text()
+
+    def choices(self):
+        return self["#review-choices .name"].all_inner_texts()
+
+    def expect_done(self, text):
+        expect(self["#review-done"]).to_contain_text(text)
+
+    def type_label(self, text, *keys):
+        self.press("l")
+        self.page.keyboard.type(text)
+        self.press(*keys, "Enter")
+
+    def predict(self, text):
+        self["#try-text"].fill(text)
+        self.press("Control+Enter")
+
+    def fail_once(self, path, fail):
+        """The route stays on, since taking it off can strand a request that is under way."""
+        handlers = iter([fail])
+        self.page.route(f"**/{path}", lambda route: next(handlers, Route.continue_)(route))
+
+    def calls(self, method, path):
+        return sum(r.method == method and path in r.url for r in self.requests)
+
+
+def learn(daemon, examples):
+    receipt = daemon.http.post("/v1/examples", json=[e | {"subject": "test"} for e in examples])
+    assert receipt.json().get("rejected") == [], receipt.text
+
+
+def label_of(daemon, example_id):
+    return daemon.client.example(example_id)["label"]
+
+
+def unlabeled(count):
+    return without("label", clusters(count, seed=5, spread=1.0, prefix="u"))
+
+
+def stripe(upright, place):
+    image = Image.new("L", (28, 28))
+    image.paste(255, (place, 0, place + 8, 28) if upright else (0, place, 28, place + 8))
+    content = io.BytesIO()
+    image.save(content, "PNG")
+    return content.getvalue()
+
+
+def encoded(content):
+    return base64.b64encode(content).decode()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if path is None:
+        pytest.skip("needs Chromium or Chrome on the PATH")
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def daemons(browser, tmp_path_factory):
+    """Started side by side, since most of a start is spent on imports."""
+    settings = {
+        "text": {},
+        "vector": {**VECTORS, "metrics__sample_rate": 1},
+        "image": {"encoder__kind": "pixels", "http__token": TOKEN},
+    }
+    with ExitStack() as stack:
+        daemons = {
+            kind: stack.enter_context(Daemon(tmp_path_factory.mktemp(kind), **options))
+            for kind, options in settings.items()
+        }
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Daemon.start, daemons.values()))
+        yield daemons
+
+
+@pytest.fixture(scope="module")
+def text_daemon(daemons):
+    tickets = (files("everlearn.daemon.demo") / "tickets.csv").read_text("utf-8")
+    learn(daemons["text"], csv.DictReader(io.StringIO(tickets)))
+    daemons["text"].client.settle()
+    return daemons["text"]
+
+
+@pytest.fixture(scope="module")
+def guarded_image_daemon(daemons):
+    examples = [
+        {"image": encoded(stripe(upright, place)), "label": label}
+        for upright, label in ((True, "upright"), (False, "flat"))
+        for place in range(4, 16, 2)
+    ]
+    learn(daemons["image"], [*examples, {"id": "new", "image": encoded(stripe(True, 9))}])
+    return daemons["image"]
+
+
+@pytest.fixture
+def empty(daemons):
+    daemon = daemons["vector"]
+    daemon.http.post("/v1/examples", json={"op": "forget", "subject": "test"})
+    assert daemon.client.status()["examples"] == {"labeled": 0, "unlabeled": 0}
+    return daemon
+
+
+@pytest.fixture
+def daemon(empty):
+    learn(empty, clusters(60))
+    return empty
+
+
+@pytest.fixture
+def make_console(browser):
+    """Every test also checks that its tab logged no error, and called nothing but its daemon."""
+    consoles = []
+    with browser.new_context() as context:
+
+        def make(daemon, prefix="/"):
+            consoles.append(Console(context.new_page(), daemon.url.rstrip("/") + prefix))
+            return consoles[-1]
+
+        yield make
+    for console in consoles:
+        assert console.problems == []
+        assert [r.url for r in console.requests if not r.url.startswith(console.url)] == []
+
+
+def test_a_text_gets_its_label_scores_and_neighbors(text_daemon, make_console):
+    text = "I cannot sign in, it says that my password is wrong"
+    reply = text_daemon.http.post("/v1/predict", json={"text": text, "explain": True}).json()
+    console = make_console(text_daemon).open()
+    console.predict(text)
+
+    expect(console[".verdict strong"]).to_have_text("login")
+    expect(console[".verdict"]).to_contain_text(f"{reply['confidence']:.1%} confidence")
+    expect(console[".verdict"]).not_to_contain_text("Abstains")
+    expect(console["#try-answer .name"]).to_have_text([s["label"] for s in reply["scores"]])
+    stored = [text_daemon.client.example(n["id"])["text"] for n in reply["neighbors"]]
+    expect(console[".neighbors .text"]).to_have_text(stored)
+
+    console.predict("Photosynthesis turns sunlight into sugar in chloroplasts")
+    expect(console[".verdict"]).to_contain_text("Abstains")
+    console.expected_failures.add("400")
+    console.predict(" ")
+    expect(console["#try-error"]).to_have_text('"text" is empty.')
+    expect(console[".verdict"]).to_have_count(0)
+
+
+def test_markup_stays_text(text_daemon, make_console):
+    text = f"{MARKUP} <b>bold</b>"
+    odd_id = f"{MARKUP}&x=#/?"
+    examples = [
+        {"id": odd_id, "text": text},
+        {"text": "The prototype of an object", "label": "__proto__"},
+    ]
+    learn(text_daemon, examples)
+    console = make_console(text_daemon).open()
+    console.item()
+    console.press("ArrowLeft")
+    assert console.item() == odd_id
+    expect(console["#review-input"]).to_have_text(text)
+
+    console.type_label(MARKUP)
+    console.expect_done(f"as {MARKUP}.")
+    assert label_of(text_daemon, odd_id) == MARKUP
+    for label in (MARKUP, "__proto__"):
+        expect(console.page.get_by_role("rowheader", name=label, exact=True)).to_be_visible()
+    console.predict(text)
+    expect(console[".neighbors li"].first).to_contain_text(text + MARKUP)
+    expect(console["main img[src], main b"]).to_have_count(0)
+
+
+def test_an_empty_daemon_says_what_to_do_and_the_page_follows_it(empty, make_console):
+    console = make_console(empty).open()
+    expect(console["#review-empty"]).to_contain_text("Nothing to review")
+    expect(console["#labels-empty"]).to_be_visible()
+    console.predict(json.dumps(queries(1)[0]["vector"]))
+    expect(console["#try-answer"]).to_contain_text("Nothing is learned yet")
+
+    learn(empty, clusters(8) + unlabeled(3))
+    expect(console[".counts dd:visible"]).to_have_text(["8", "3", "4", "Idle"])
+    expect(console["#labels-empty"]).to_be_hidden()
+    assert console.calls("GET", "v1/review") == 1
+    console.press("Escape", "r")
+    expect(console["#review-position"]).to_have_text("1 of 3")
+
+
+def test_a_vector_is_typed_as_json(daemon, make_console):
+    console = make_console(daemon).open()
+    console.expected_failures.add("400")
+    console.predict("[1, 2")
+    expect(console["#try-error"]).to_contain_text("not JSON")
+    console.predict("[1, 2]")
+    expect(console["#try-error"]).to_contain_text("has 2 numbers; expected 16")
+    console.predict(json.dumps(clusters(60)[2]["vector"]))
+    expect(console[".verdict strong"]).to_have_text("c2")
+    expect(console[".neighbors code"].first).to_have_text("e2")
+    expect(console["#try-error"]).to_be_hidden()
+
+
+def test_keys_label_examples_and_undo_takes_the_labels_back(daemon, make_console):
+    learn(daemon, unlabeled(5))
+    console = make_console(daemon).open()
+    labeled = []
+    for key, choice in (("Enter", 0), ("3", 2)):
+        example_id, label = console.item(), console.choices()[choice]
+        console.press(key)
+        console.expect_done(f"Labelled {example_id} as {label}.")
+        assert label_of(daemon, example_id) == label
+        labeled.append(example_id)
+    expect(console["#review-position"]).to_have_text("1 of 3")
+
+    for example_id in reversed(labeled):
+        console.press("u")
+        console.expect_done(f"Undone: {example_id}")
+        assert console.item() == example_id
+        assert label_of(daemon, example_id) is None
+
+
+def test_a_typed_label_is_completed_or_new(daemon, make_console):
+    learn(daemon, [{"vector": [1] * 16, "label": "refund"}, *unlabeled(4)])
+    console = make_console(daemon).open()
+    expect(console["#labels-rows tr"]).to_have_count(5)
+    for typed, keys, label in (
+        ("fun", [], "refund"),
+        ("skus 12", [], "skus 12"),
+        ("Refund", ["ArrowDown"], "Refund"),
+    ):
+        example_id = console.item()
+        console.type_label(typed, *keys)
+        console.expect_done(f"Labelled {example_id}")
+        assert label_of(daemon, example_id) == label
+    expect(console["#review-warning"]).to_contain_text("only by case")
+
+    console.press("l", "c", "Escape")
+    expect(console["#other"]).to_be_hidden()
+    assert console.calls("POST", "v1/examples") == 3
+
+
+def test_a_suspect_label_is_corrected_restored_and_kept(daemon, make_console):
+    learn(daemon, [{"id": "e0", "label": "c1"}])
+    console = make_console(daemon).open()
+    assert console.item() == "e0"
+    expect(console["#review-reason"]).to_have_text("Suspect: labelled c1")
+    for key, done, label in (
+        ("Enter", "Labelled", "c0"),
+        ("u", "Undone", "c1"),
+        ("k", "Kept", "c1"),
+    ):
+        console.press(key)
+        console.expect_done(done)
+        assert label_of(daemon, "e0") == label
+    expect(console["#review-empty"]).to_contain_text("Nothing to review")
+
+
+def test_skipped_examples_make_way_for_the_rest_and_do_not_return(daemon, make_console):
+    learn(daemon, unlabeled(23))
+    console = make_console(daemon).open()
+    first = console.item()
+    console.press("ArrowRight")
+    assert console.item() != first
+    console.press("ArrowLeft")
+    assert console.item() == first
+
+    seen = []
+    for _ in range(23):
+        seen.append(console.item())
+        console.press("s")
+    expect(console["#review-empty"]).to_contain_text("Nothing to review")
+    assert len(set(seen)) == 23
+    assert console.calls("POST", "v1/examples") == 0
+
+
+def test_a_label_that_is_not_yet_learned_does_not_return(daemon, make_console):
+    learn(daemon, unlabeled(1))
+    stale = daemon.client.review()
+    console = make_console(daemon)
+    console.page.route("**/v1/review*", lambda route: route.fulfill(json=stale))
+    console.open().item()
+    console.press("Enter")
+    expect(console["#review-empty"]).to_contain_text("Nothing to review")
+    assert console.calls("GET", "v1/review") == 2
+
+
+def test_keys_do_not_fire_in_a_field_with_a_modifier_or_when_held(daemon, make_console):
+    learn(daemon, unlabeled(4))
+    console = make_console(daemon).open()
+    console.item()
+    console["#try-text"].press_sequentially("1s\n")
+    console["#labels-filter"].press_sequentially("1s\n")
+    console.press("Escape", "Alt+1")
+
+    console.page.keyboard.down("2")
+    console.expect_done("Labelled")
+    for key in ("2", "2", "s", "s", "s"):
+        console.page.keyboard.down(key)
+    console.expect_done("Skipped")
+    expect(console["#review-position"]).to_have_text("1 of 2")
+    assert daemon.client.status()["examples"]["unlabeled"] == 3
+
+
+REJECTED = {"rejected": [{"index": 0, "code": "unavailable", "message": "No broker."}]}
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (Route.abort, "The daemon cannot be reached."),
+        (lambda route: route.fulfill(json=REJECTED), "No broker."),
+    ],
+    ids=["unreachable", "rejected"],
+)
+def test_a_failed_write_keeps_the_example(daemon, make_console, fail, message):
+    learn(daemon, unlabeled(2))
+    console = make_console(daemon)
+    console.expected_failures.add("ERR_FAILED")
+    console.fail_once("v1/examples", fail)
+    example_id, label = console.open().item(), console.choices()[0]
+    console.press("Enter")
+    expect(console["#review-error"]).to_have_text(f"The label was not saved. {message}")
+    assert console.item() == example_id
+
+    console.press("Enter")
+    console.expect_done("Labelled")
+    expect(console["#review-error"]).to_be_hidden()
+    assert label_of(daemon, example_id) == label
+
+
+def test_a_banner_shows_while_the_daemon_cannot_be_reached(daemon, make_console):
+    console = make_console(daemon)
+    console.expected_failures.add("ERR_FAILED")
+    down = True
+    console.page.route("**/v1/status", lambda route: route.abort() if down else route.continue_())
+    console.open()
+    expect(console["#outage"]).to_contain_text("cannot be reached")
+    expect(console["#state"]).to_have_text("Offline")
+    down = False
+    expect(console["#labeled-count"]).to_have_text("60")
+    expect(console["#outage"]).to_be_hidden()
+
+
+def test_the_curve_and_the_table_show_what_the_daemon_scored(daemon, make_console):
+    served = clusters(8, seed=7, prefix="r")
+    remember = {"remember": True, "subject": "test"}
+    daemon.http.post("/v1/predict", json=[r | remember for r in without("label", served)])
+    console = make_console(daemon).open()
+    expect(console["#curve path.abstention"]).to_have_count(1)
+    expect(console["#curve path.served_accuracy"]).to_have_count(0)
+
+    learn(daemon, [{"id": example["id"], "label": "c0"} for example in served])
+    expect(console["#legend li"].first).to_contain_text("Served accuracy 25.0%")
+    grid = [line.bounding_box()["y"] for line in console["#curve .grid"].all()[:5]]
+    dot = console["#curve circle.served_accuracy"].bounding_box()
+    assert dot["y"] + dot["height"] / 2 == pytest.approx(grid[1], abs=3)
+    top = daemon.client.labels()[0]
+    expect(console["#labels-rows tr:first-child > *"]).to_have_text(
+        ["c0", "23", str(top["scored"]), f"{top['accuracy']:.1%}"]
+    )
+
+
+def test_many_labels_are_capped_and_can_be_filtered(empty, make_console):
+    learn(empty, clusters(1200, labels=1200))
+    console = make_console(empty).open()
+    expect(console["#labels-rows tr"]).to_have_count(100)
+    expect(console["#labels-note"]).to_contain_text("of 1,200 labels")
+    console["#labels-filter"].fill("C999")
+    expect(console["#labels-rows th"]).to_have_text(["c999"])
+    console["#labels-filter"].fill("x")
+    expect(console["#labels-note"]).to_have_text("No label matches the filter.")
+
+
+def test_it_works_behind_a_path_prefix_on_a_narrow_screen(daemon, make_console):
+    learn(daemon, [{"vector": [1] * 16, "label": "long" * 60}, *unlabeled(1)])
+    console = make_console(daemon, prefix="/team/tickets/")
+
+    def strip_prefix(route):
+        route.fulfill(response=route.fetch(url=route.request.url.replace("/team/tickets", "")))
+
+    console.page.route("**/team/tickets/**", strip_prefix)
+    console.page.set_viewport_size({"width": 360, "height": 700})
+    assert console.open().item() == "u0"
+    expect(console["#labels-rows tr"]).to_have_count(5)
+    assert console.page.evaluate("document.documentElement.scrollWidth") == 360
+    console.page.unroute_all(behavior="wait")
+
+
+def sign_in(console, token):
+    console.page.get_by_label("Token").fill(token)
+    console.press("Enter")
+
+
+def test_the_token_is_asked_for_checked_and_kept_for_the_tab(guarded_image_daemon, make_console):
+    console = make_console(guarded_image_daemon)
+    console.expected_failures.add("401")
+    console.open()
+    expect(console["#token"]).to_be_focused()
+    expect(console["#token-error"]).to_be_hidden()
+    sign_in(console, "wrong")
+    expect(console["#token-error"]).to_have_text("The daemon did not accept that token.")
+    sign_in(console, TOKEN)
+    expect(console["#labeled-count"]).to_have_text("12")
+    assert console.item() == "new"
+
+    console.page.reload()
+    assert console.item() == "new"
+    assert not any(TOKEN in request.url for request in console.requests)
+    another = make_console(guarded_image_daemon)
+    another.expected_failures.add("401")
+    expect(another.open()["#token-form"]).to_be_visible()
+
+
+SEND_FILE = """([kind, bytes]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([new Uint8Array(bytes)], "stripe.png", { type: "image/png" }));
+  document.dispatchEvent(
+    kind === "paste"
+      ? new ClipboardEvent(kind, { clipboardData: data })
+      : new DragEvent(kind, { dataTransfer: data }),
+  );
+}"""
+
+
+def test_an_image_is_picked_dropped_or_pasted(guarded_image_daemon, make_console):
+    console = make_console(guarded_image_daemon)
+    console.expected_failures |= {"400", "401"}
+    sign_in(console.open(), TOKEN)
+    expect(console["#try-drop"]).to_be_visible()
+    picked = {"name": "stripe.png", "mimeType": "image/png", "buffer": stripe(True, 7)}
+    console["#try-file"].set_input_files(picked)
+    expect(console[".verdict strong"]).to_have_text("upright")
+    for image in ("#try-preview", ".neighbors img", "#review-input img"):
+        expect(console[image].first).to_have_js_property("naturalWidth", 28)
+
+    for kind, upright, label in (("drop", False, "flat"), ("paste", True, "upright")):
+        console.page.evaluate(SEND_FILE, [kind, list(stripe(upright, 7))])
+        expect(console[".verdict strong"]).to_have_text(label)
+
+    console["#try-file"].set_input_files(picked | {"buffer": b"not an image"})
+    expect(console["#try-error"]).to_contain_text('"image"')
+    expect(console["#try-preview"]).to_be_hidden()
