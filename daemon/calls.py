@@ -69,9 +69,9 @@ class Calls(ABC):
             raise RequestError(**replies[0]["error"])
         return replies[0]
 
-    def label(self, example_id: str, label: str) -> None:
-        """Give a late label, or correct one."""
-        self._send({"id": example_id, "label": label})
+    def label(self, example_id: str, label: str, *, confirmed: bool = False) -> None:
+        """Give a late label, or correct one. Review does not doubt a `confirmed` label."""
+        self._send({"id": example_id, "label": label, "confirmed": confirmed or None})
 
     def unlabel(self, example_id: str) -> None:
         self._send({"op": "unlabel", "id": example_id})

@@ -1,5 +1,6 @@
 """`Client`: a daemon over HTTP."""
 
+import base64
 import json
 import time
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from .errors import EverlearnError, RequestError
 DEFAULT_URL = "http://127.0.0.1:8080"
 
 _BATCH_MESSAGES = 1000
+_BATCH_IMAGES = 64
 _BATCH_BYTES = 4 * 2**20
 
 
@@ -102,7 +104,12 @@ def _batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
     first, size = 0, 0
     parts: list[bytes] = []
     for index, part in enumerate(map(_serialize, messages)):
-        if parts and (len(parts) == _BATCH_MESSAGES or size + len(part) > _BATCH_BYTES):
+        most = (
+            _BATCH_IMAGES
+            if part.startswith(b"{") and "image" in messages[index]
+            else _BATCH_MESSAGES
+        )
+        if parts and (len(parts) >= most or size + len(part) > _BATCH_BYTES):
             yield first, b"[%b]" % b",".join(parts)
             first, size, parts = index, 0, []
         parts.append(part)
@@ -121,5 +128,7 @@ def _serialize(message: Message) -> bytes:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
     # What JSON has no form for goes as an object, which no field of a message accepts.
     return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}

@@ -22,7 +22,7 @@ from ..models.device import choose_device, usable_cores
 from ..models.learners.gradient import GradientLearner
 from .answers import Answerer
 from .calls import Reply
-from .components import build_encoder
+from .encoders import build_encoder
 from .errors import RequestError
 from .intake import case_warnings
 from .learners import build_learner
@@ -219,11 +219,11 @@ class Core:
             return Keys.round(self.encoder.encode([each.value for each in inputs]).numpy())
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
-        """Guess a sample of the new examples, before the model has seen them."""
-        seen = {example.number for example in changes.removed}
+        """Guess a sample of the new examples, unless they were learned or scored before."""
+        seen = {each.priority for each in changes.removed} | {s.priority for s in changes.scored}
         # The low bits, since the high ones decide what a full memory holds.
         bar = self.settings.metrics.sample_rate * 2**16
-        sample = [e for e in changes.added if e.priority % 2**16 < bar and e.number not in seen]
+        sample = [e for e in changes.added if e.priority % 2**16 < bar and e.priority not in seen]
         if not sample or not self.memory.labels:
             return []
         keys = Keys.stack([example.key for example in sample], self.memory.dimensions)

@@ -128,7 +128,8 @@ class InputReader:
                 f'"image" has {len(content):,} bytes; the limit is {self._limits.message_bytes:,}.',
             )
         picture = self._picture(content, self._limits.image_pixels)
-        return Input("image", picture, content, _digest(content), _image_cost(self._encoder))
+        cost, decoded_bytes = _image_cost(self._encoder), 4 * picture.width * picture.height
+        return Input("image", picture, content, _digest(content), cost, decoded_bytes)
 
     def _picture(self, content: bytes, max_pixels: int | None = None) -> Any:
         from . import images  # text and vectors do without Pillow

@@ -5,6 +5,7 @@ import logging
 import sys
 from datetime import UTC, datetime
 
+_REPEAT_SECONDS = 60
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 
@@ -35,12 +36,29 @@ class _Formatter(logging.Formatter):
         return "\n".join(map(printable, [line, *trace.splitlines()]))
 
 
+class KafkaRepeats(logging.Filter):
+    """Only the Kafka client's log tells why a connection failed, but it does so at every retry."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("kafka."):
+            return True
+        place = (record.pathname, record.lineno)
+        if record.created < self._quiet_until.get(place, 0):
+            return False
+        self._quiet_until[place] = record.created + _REPEAT_SECONDS
+        return True
+
+
 def configure_logs(level: str = "info", log_format: str = "auto") -> None:
     as_json = log_format == "json" or (log_format == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
+    handler.addFilter(KafkaRepeats())
+    # Libraries stay at warnings: the Kafka client's debug lines hold users' records.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("everlearn").setLevel(level.upper())
-    # The Kafka client reports every retry, and its debug lines hold users' records.
-    logging.getLogger("kafka").setLevel("WARNING" if level == "debug" else "CRITICAL")

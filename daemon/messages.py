@@ -19,10 +19,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_EVENT_FIELDS = {*INPUT_FIELDS, "op", "id", "label", "subject", "to", "remembered"}
+_EVENT_FIELDS = {*INPUT_FIELDS, "op", "id", "label", "subject", "to", "confirmed", "remembered"}
 _REQUEST_FIELDS = {*INPUT_FIELDS, "id", "top_k", "adapt", "explain", "remember", "subject"}
 _MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}
 _MAX_TOP_K = 1000
+_MAX_DECODED_BYTES = 2**30
 _MAX_NOTED_FIELDS = 100
 
 
@@ -48,18 +49,19 @@ class Parser:
             return _operation(fields)
         example_id, subject = _name(fields, "id"), _name(fields, "subject")
         label, value = _label(fields, "label"), self.inputs.read(fields)
+        confirmed = _switch(fields, "confirmed", None)
         if value is None:
             if example_id is None or label is None:
                 raise invalid(
                     f"An event needs {self._input_name}, or an id with a label. {_had(fields)}"
                 )
-            return Upsert(example_id, None, label, subject)
+            return Upsert(example_id, None, label, subject, confirmed)
         if example_id is None:
             content = value.digest + (subject or "").encode()
             example_id = hashlib.blake2b(content, digest_size=16).hexdigest()
         if label is None and isinstance(served := fields.get("remembered"), dict):
             return Remember(example_id, value, _label(served, "label"), subject)
-        return Upsert(example_id, value, label, subject)
+        return Upsert(example_id, value, label, subject, confirmed)
 
     def request(self, message: Any) -> Request:
         fields = self._fields(message, _REQUEST_FIELDS)
@@ -96,11 +98,19 @@ class Parser:
 def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | RequestError]:
     """A bad message gives its error, and the rest are still parsed."""
     results: list[T | RequestError] = []
+    decoded_bytes = 0
     for message in messages:
         try:
+            if decoded_bytes > _MAX_DECODED_BYTES:  # small files can decode to large pictures
+                raise RequestError(
+                    "too_large", "The batch has too many images; send fewer at once."
+                )
             results.append(parse(message))
         except RequestError as error:
             results.append(error.with_traceback(None))
+        else:
+            value = getattr(results[-1], "input", None)
+            decoded_bytes += value.decoded_bytes if value else 0
     return results
 
 
@@ -118,6 +128,7 @@ def encode_event(event: Event) -> bytes:
     match event:
         case Upsert():
             fields = {"id": event.id, "label": event.label, "subject": event.subject}
+            fields["confirmed"] = event.confirmed
             fields |= input_fields(event.input) if event.input else {}
         case Remember():
             fields = {"id": event.id, "subject": event.subject, **input_fields(event.input)}
@@ -182,7 +193,7 @@ def _label(fields: Mapping[str, Any], name: str) -> str | None:
     return label and unicodedata.normalize("NFC", label.strip())
 
 
-def _switch(fields: dict[str, Any], name: str, default: bool) -> bool:
+def _switch(fields: dict[str, Any], name: str, default: T) -> bool | T:
     value = fields.get(name)
     if value is not None and not isinstance(value, bool):
         raise invalid(f'"{name}" must be true or false.')

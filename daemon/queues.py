@@ -25,7 +25,8 @@ class Job(Generic[Item]):
 
     def __post_init__(self) -> None:
         self.cost: int = sum(map(cost_of, self.items))
-        self.size: int = sum(len(value.payload) for value in map(input_of, self.items) if value)
+        inputs = filter(None, map(input_of, self.items))
+        self.size: int = sum(len(each.payload) + each.decoded_bytes for each in inputs)
 
 
 class JobQueue(Generic[Item]):

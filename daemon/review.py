@@ -48,14 +48,15 @@ class Reviewer:
         for pick in _varied(units.float(), worth, limit):
             picks.append(candidates[pick][1:])
             yield
-        return self._items(picks)
+        return (yield from self._items(picks))
 
     def suspects(self, limit: int) -> Generator[None, None, list[Item]]:
         found: list[tuple[float, Record, Item]] = []
         for records in self._pool(Kind.LABELED):
             found += self._doubt(records)
             yield
-        return self._items([entry[1:] for entry in heapq.nlargest(limit, found, itemgetter(0))])
+        picks = [entry[1:] for entry in heapq.nlargest(limit, found, key=itemgetter(0))]
+        return (yield from self._items(picks))
 
     def _pool(self, kind: Kind) -> Iterator[list[Record]]:
         numbers = np.sort(self._ledger.numbers(kind))
@@ -89,22 +90,22 @@ class Reviewer:
         own = probabilities[np.arange(len(records)), examples.classes]
         margins = (probabilities.amax(dim=1) - own).numpy()
         # Nothing can speak for a label's only example, so that one is never doubted.
-        rows = np.flatnonzero((margins > _SUSPECT_MARGIN) & (labels.counts[examples.classes] > 1))
+        open_to_doubt = (labels.counts[examples.classes] > 1) & [not r.confirmed for r in records]
+        rows = np.flatnonzero((margins > _SUSPECT_MARGIN) & open_to_doubt)
         return [
             (margins[row], records[row], {"label": records[row].label, "scores": _scores(ranked)})
             for row, ranked in zip(rows, rank(probabilities[rows], labels, 5), strict=True)
         ]
 
-    def _items(self, picks: list[tuple[Record, Item]]) -> list[Item]:
+    def _items(self, picks: list[tuple[Record, Item]]) -> Generator[None, None, list[Item]]:
         """Add id and input, leaving out whatever was changed or erased during the search."""
-        numbers = [record.number for record, _ in picks]
-        positions = {r.number: r.position for r in self._ledger.by_number(numbers)}
-        payloads = self._ledger.payloads(numbers)
-        return [
-            {"id": record.id, **self._inputs.fields_of(payloads[record.number]), **item}
-            for record, item in picks
-            if positions.get(record.number) == record.position
-        ]
+        items = {}
+        for record, item in picks:
+            for payload in self._ledger.payloads([record.number]).values():
+                items[record.number] = {"id": record.id, **self._inputs.fields_of(payload), **item}
+            yield
+        positions = {r.number: r.position for r in self._ledger.by_number(list(items))}
+        return [items[r.number] for r, _ in picks if positions.get(r.number) == r.position]
 
     def _keys(self, records: list[Record]) -> Keys:
         return Keys.stack([r.key for r in records if r.key], self._memory.dimensions)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _STUCK_SECONDS = 120.0
 _FRESH_SECONDS = 2.0
-_INLINE_BYTES = 32768  # a larger body is parsed off the event loop
+_INLINE_BYTES = 32768  # a larger body, or any image, is parsed off the event loop
 _KAFKA_WRITERS = 64
 
 
@@ -41,7 +41,7 @@ class Service:
                 messages, _ = decode_body(body, self.core.settings.limits)
                 return Intake(self.core.parser, messages, self.core.clock, self.core.label_counts)
 
-        intake = await _parsed(body, parse)
+        intake = await self._parsed(body, parse)
         failures = await self._write(intake.events)
         receipt = intake.receipt(failures, self.core.learner.unlearns_exactly)
         for rejection in receipt["rejected"]:
@@ -53,7 +53,7 @@ class Service:
             messages, single = decode_body(body, self.core.settings.limits)
             return Exchange(self.core, messages), len(messages), single
 
-        exchange, count, single = await _parsed(body, parse)
+        exchange, count, single = await self._parsed(body, parse)
         stamps = self.core.clock.take(count)
         parts = await _gather(self.worker.answer(exchange.requests))
         exchange.fill([reply for part in parts for reply in part])
@@ -87,6 +87,10 @@ class Service:
             return "The learner is still training on what the ledger held at the start."
         return self.unhealthy()
 
+    async def _parsed(self, body: bytes, parse: Callable[[], T]) -> T:
+        quick = len(body) <= _INLINE_BYTES and self.core.parser.inputs.field != "image"
+        return parse() if quick else await asyncio.to_thread(parse)
+
     async def _caught_up(self) -> bool:
         if self._kafka is None:
             return True
@@ -107,10 +111,6 @@ class Service:
             return await asyncio.wrap_future(self._writers.submit(send, events))
         finally:
             self._writing -= 1
-
-
-async def _parsed(body: bytes, parse: Callable[[], T]) -> T:
-    return parse() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(parse)
 
 
 async def _gather(futures: list[Future[Any]]) -> list[Any]:

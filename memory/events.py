@@ -11,6 +11,7 @@ class Input:
     payload: bytes  # what the ledger keeps beside the key
     digest: bytes  # equal for equal inputs
     cost: int  # the work of encoding it, in tokens, estimated
+    decoded_bytes: int = 0  # of memory that `value` takes, where that is far more than `payload`
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Upsert:
     input: Input | None = None
     label: str | None = None
     subject: str | None = None
+    confirmed: bool | None = None  # someone has checked the label, so review leaves it alone
 
     @property
     def kind(self) -> str:

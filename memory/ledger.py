@@ -28,7 +28,7 @@ CREATE TABLE IF NOT EXISTS markers (hash BLOB PRIMARY KEY, time INTEGER NOT NULL
 CREATE TABLE IF NOT EXISTS examples (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, priority INTEGER NOT NULL,
     position INTEGER NOT NULL, digest BLOB, input_stamp BLOB NOT NULL, remembered INTEGER NOT NULL,
-    sent_label TEXT, label_stamp BLOB NOT NULL, label TEXT,
+    sent_label TEXT, label_stamp BLOB NOT NULL, label TEXT, confirmed INTEGER NOT NULL,
     subject TEXT, subject_stamp BLOB NOT NULL, answer TEXT, answer_stamp BLOB NOT NULL,
     kind INTEGER NOT NULL, stamp BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS inputs (

@@ -24,6 +24,7 @@ class Limits:
 class Scored(NamedTuple):
     """A served answer that has met its label."""
 
+    priority: int
     label: str
     correct: bool
     delay: float
@@ -87,7 +88,11 @@ class Merge:
         match event:
             case Upsert():
                 won = event.input is not None and self._set_input(draft, event.input, stamp)
-                won |= event.label is not None and self._set_label(record, event.label, stamp)
+                if event.label is not None and self._set_label(record, event.label, stamp):
+                    record.confirmed = (
+                        record.confirmed if event.confirmed is None else event.confirmed
+                    )
+                    won = True
             case Unlabel():
                 won = self._set_label(record, None, stamp)
             case Remember():
@@ -115,7 +120,8 @@ class Merge:
         if stamp <= record.label_stamp:
             return False
         record.sent_label, record.label_stamp = label, stamp
-        record.label = self._ledger.rules.resolve(label, stamp)
+        before, record.label = record.label, self._ledger.rules.resolve(label, stamp)
+        record.confirmed &= record.label == before
         return True
 
     def _remember(self, draft: _Draft, event: Remember, stamp: Stamp) -> bool:
@@ -136,7 +142,9 @@ class Merge:
         if record.label_stamp > record.answer_stamp:
             answer = self._ledger.rules.resolve(record.answer, record.answer_stamp)
             delay = (time_of(record.label_stamp) - time_of(record.answer_stamp)) / 1e6
-            self._changes.scored.append(Scored(record.label, answer == record.label, delay))
+            self._changes.scored.append(
+                Scored(record.priority, record.label, answer == record.label, delay)
+            )
         record.answer = None
 
     def _erased_until(self, record: Record, subject: str | None, stamp: Stamp) -> int:

@@ -45,6 +45,7 @@ class Record:
     sent_label: str | None = None
     label_stamp: Stamp = NEVER
     label: str | None = None  # `sent_label` after the rename and retire rules
+    confirmed: bool = False
     subject: str | None = None
     subject_stamp: Stamp = NEVER
     answer: str | None = None  # served for this id and not yet scored
@@ -72,7 +73,7 @@ class Record:
         if time_of(self.input_stamp) <= until:
             self.digest, self.key, self.input_stamp, self.remembered = None, None, NEVER, False
         if time_of(self.label_stamp) <= until:
-            self.sent_label, self.label, self.label_stamp = None, None, NEVER
+            self.sent_label, self.label, self.label_stamp, self.confirmed = None, None, NEVER, False
         if time_of(self.subject_stamp) <= until:
             self.subject, self.subject_stamp = None, NEVER
         if time_of(self.answer_stamp) <= until:

@@ -50,7 +50,7 @@ def serve(
 
 def demo(
     file: Annotated[
-        Path | None, Argument(help="Your labelled examples, in place of the sample tickets.")
+        Path | None, Argument(help="Your labelled file or image folder, in place of the sample.")
     ] = None,
     limit: Annotated[int, Option(min=10, help="Sample this many from a larger file.")] = 4000,
     model: options.Model = None,

@@ -15,12 +15,13 @@ Id = Annotated[str, Argument(metavar="ID")]
 def label(
     example_id: Id,
     label: str,
+    confirmed: Annotated[bool, Option(help="Stop review from doubting the label.")] = False,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
 ) -> None:
     """Give an example its label, or correct it."""
-    _send([{"id": example_id, "label": label}], url, token, as_json)
+    _send([{"id": example_id, "label": label, "confirmed": confirmed or None}], url, token, as_json)
 
 
 def unlabel(

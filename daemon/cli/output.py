@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..errors import EverlearnError
-from ..logs import printable
+from ..logs import KafkaRepeats, printable
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -66,8 +66,9 @@ class _Warnings(logging.Handler):
 
 def run(app: typer.Typer) -> None:
     """Run a command. A failure that we can explain is a message, not a traceback."""
-    logging.basicConfig(handlers=[_Warnings()], level=logging.WARNING)
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    handler = _Warnings()
+    handler.addFilter(KafkaRepeats())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         app()

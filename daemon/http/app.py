@@ -9,7 +9,6 @@ from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -41,12 +40,15 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="everlearn", version=version("everlearn"), redoc_url=None)
     app.include_router(_api(service))
     app.include_router(_operations(service))
-    app.mount("/console", StaticFiles(directory=_CONSOLE))
+    files = {path.name: path for path in _CONSOLE.iterdir()}
 
     @app.get("/", include_in_schema=False)
-    async def console() -> Response:
+    @app.get("/console/{name}", include_in_schema=False)
+    async def console(name: str = "index.html") -> Response:
+        if name not in files:
+            raise HTTPException(404)
         headers = {"Content-Security-Policy": _CONSOLE_POLICY, "Cache-Control": "no-cache"}
-        return FileResponse(_CONSOLE / "index.html", headers=headers)
+        return FileResponse(files[name], headers=headers)
 
     async def refuse(request: Request, error: Exception) -> Response:
         refusal = _refusal(error)

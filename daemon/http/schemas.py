@@ -20,6 +20,7 @@ class _WithInput(BaseModel):
 class Event(_WithInput):
     op: Literal["unlabel", "forget", "rename", "retire"] | None = None
     label: str | int | None = None
+    confirmed: bool | None = Field(None, description="Review no longer doubts this label.")
     to: str | int | None = Field(None, description="The new name, for `rename`.")
 
 

@@ -5,9 +5,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
+from kafka.net.compat import KafkaNetClient
 
 from ..errors import EverlearnError
 from ..settings import KafkaSettings
@@ -52,9 +54,40 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
     return options
 
 
+def open_client(kind: Callable[..., T], settings: KafkaSettings, **options: Any) -> T:
+    """Connect within the timeout, or leave nothing behind.
+
+    Left to itself, kafka-python keeps a thread and four descriptors for each attempt that fails,
+    and waits for ever on a TLS handshake that gets no answer.
+    """
+    networks: list[KafkaNetClient] = []
+
+    def network(**config: Any) -> KafkaNetClient:
+        networks.append(KafkaNetClient(**config))
+        return networks[-1]
+
+    def attempt() -> None:
+        try:
+            client.set_result(kind(**client_options(settings), **options, kafka_client=network))
+        except Exception as error:
+            client.set_exception(error)
+
+    client: Future[T] = Future()
+    threading.Thread(target=attempt, name="kafka-connect", daemon=True).start()
+    try:
+        return client.result(settings.timeout + _RETRY_SECONDS)
+    except Exception as error:
+        for each in networks:
+            each.close()
+        if isinstance(error, TimeoutError):
+            raise errors.KafkaTimeoutError("no answer to the handshake") from None
+        raise
+
+
 def open_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
-    return KafkaConsumer(
-        **client_options(settings),
+    return open_client(
+        KafkaConsumer,
+        settings,
         enable_auto_commit=False,
         isolation_level="read_committed",
         allow_auto_create_topics=False,
@@ -95,7 +128,7 @@ def patiently(settings: KafkaSettings, stop: threading.Event, attempt: Callable[
 
 def ensure_topics(settings: KafkaSettings, topics: list[str]) -> None:
     """Create the missing ones, with the broker's default partitions and replication."""
-    with contextlib.closing(KafkaAdminClient(**client_options(settings))) as admin:
+    with contextlib.closing(open_client(KafkaAdminClient, settings)) as admin:
         missing = sorted(set(topics) - set(admin.list_topics()))
         refusal = "EVERLEARN_KAFKA__CREATE_TOPICS is off"
         for topic in missing if settings.create_topics else []:

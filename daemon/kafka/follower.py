@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _SLICES_AHEAD = 4  # beyond this the backlog stays in Kafka, as lag
 _POLL_RECORDS = 1000
+_POLL_IMAGES = 64
 _COMMIT_SECONDS = 1.0
 _CUTS = (None, 4096, 0)  # how much of a dead letter to send, until it fits
 
@@ -70,6 +71,7 @@ class Follower:
 
     def _follow(self, consumer: KafkaConsumer) -> None:
         poller = Poller(consumer, self._stop, nap=0.025)
+        poll_records = _POLL_IMAGES if self._core.parser.inputs.field == "image" else _POLL_RECORDS
         first_ends: Ends = {}
         while not self._stop.is_set():
             first_ends = first_ends or self._watermarks.ends
@@ -85,7 +87,7 @@ class Follower:
                 concurrent.futures.wait([self._in_flight[0][0]], timeout=0.1)
             else:
                 try:
-                    self._take(poller.poll(_POLL_RECORDS), consumer)
+                    self._take(poller.poll(poll_records), consumer)
                 except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
                     self._patiently(lambda: self._assign(consumer))
                     self._stop.wait(1)

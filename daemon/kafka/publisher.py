@@ -11,7 +11,7 @@ from ...memory.events import Event
 from ...memory.stamps import Stamp
 from ..errors import RequestError
 from ..settings import KafkaSettings
-from .connection import advice, client_options
+from .connection import advice, open_client
 from .records import Outgoing, event_record
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
@@ -76,8 +76,9 @@ class Publisher:
             if self._producer is None:
                 if time.monotonic() - started > 1:  # the caller ahead has just tried, and failed
                     raise errors.KafkaTimeoutError("no broker answered")
-                self._producer = KafkaProducer(
-                    **client_options(self._settings),
+                self._producer = open_client(
+                    KafkaProducer,
+                    self._settings,
                     acks="all",
                     linger_ms=0,
                     compression_type=self._settings.compression,

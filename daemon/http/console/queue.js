@@ -44,7 +44,7 @@ export class Queue {
   /** Returns the daemon's warnings. The item leaves the queue only once its label is durable. */
   async label(label) {
     const item = this.current;
-    const warnings = await api.learn({ id: item.id, label });
+    const warnings = await api.learn({ id: item.id, label, confirmed: true });
     this.#finish(item, true);
     return warnings;
   }
@@ -57,7 +57,7 @@ export class Queue {
   async undo() {
     const { item, written } = this.#handled.at(-1);
     const { id, label } = item;
-    const event = label === undefined ? { op: "unlabel", id } : { id, label };
+    const event = label === undefined ? { op: "unlabel", id } : { id, label, confirmed: false };
     const warnings = written ? await api.learn(event) : [];
     this.#handled.pop();
     this.items.splice(this.position, 0, item);

@@ -18,8 +18,8 @@ let saving = false;
 const actions = {
   accept: { possible: () => queue.current?.scores.length, run: () => choose(0) },
   other: { possible: () => queue.current, run: () => openCompletion(save, focusPanel) },
-  keep: { possible: () => queue.current?.label, run: () => pass("Kept the label of") },
-  skip: { possible: () => queue.current, run: () => pass("Skipped") },
+  keep: { possible: () => queue.current?.label, run: keep },
+  skip: { possible: () => queue.current, run: skip },
   previous: { possible: () => queue.items.length > 1, run: () => move(-1) },
   next: { possible: () => queue.items.length > 1, run: () => move(1) },
   undo: { possible: () => queue.canUndo, run: undo },
@@ -57,6 +57,13 @@ function save(label) {
   });
 }
 
+function keep() {
+  const { id, label } = queue.current;
+  write("The label was not confirmed.", async () => {
+    report(`Kept the label of ${id}.`, await queue.label(label));
+  });
+}
+
 function undo() {
   write("Nothing was undone.", async () => {
     const warnings = await queue.undo();
@@ -64,8 +71,8 @@ function undo() {
   });
 }
 
-function pass(verb) {
-  report(`${verb} ${queue.current.id}.`);
+function skip() {
+  report(`Skipped ${queue.current.id}.`);
   queue.pass();
   advance();
 }
