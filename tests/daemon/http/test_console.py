@@ -310,6 +310,7 @@ def test_a_suspect_label_is_corrected_restored_and_kept(daemon, make_console):
         console.press(key)
         console.expect_done(done)
         assert label_of(daemon, "e0") == label
+        assert len(daemon.client.review()["suspect"]) == (done == "Undone")
     expect(console["#review-empty"]).to_contain_text("Nothing to review")
 
 

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from support.daemon import VECTORS
+from support.data import clusters, queries, read_set
+
+
+@pytest.fixture
+def daemon(make_daemon, topics):
+    return make_daemon(**VECTORS, **topics.settings)
+
+
+def test_every_request_gets_a_reply_with_its_key_and_correlation_id(daemon, topics):
+    daemon.start()
+    (sound,) = queries(1)
+    requests = [sound, b"\xff", None, {"id": 7, "vector": [1]}, sound | {"top_k": 0}]
+    correlation = bytes(range(240, 256))
+    topics.send(topics.requests, requests, key=b"k", headers={"kafka_correlationId": correlation})
+
+    records = topics.read(topics.predictions, len(requests))
+    assert {(r.key(), dict(r.headers())["kafka_correlationId"]) for r in records} == {
+        (b"k", correlation)
+    }
+    first, *refused = [json.loads(record.value()) for record in records]
+    assert (first["id"], first["label"], first["abstain"], first["scores"]) == (
+        "q0",
+        None,
+        True,
+        [],
+    )
+    assert [(reply["id"], reply["error"]["code"]) for reply in refused] == [
+        (None, "invalid_json"),
+        (None, "invalid_json"),
+        ("7", "invalid_input"),
+        ("q0", "invalid_input"),
+    ]
+    assert daemon.metric("predictions_total", outcome="error") == 4
+
+
+def test_reply_topic_and_partition_are_honored_only_where_allowed(daemon, topics):
+    allowed, forbidden = f"{topics.prefix}.replies-a", f"{topics.prefix}.secret"
+    topics.create(allowed, partitions=3)
+    topics.create(forbidden)
+    daemon.settings |= {"kafka__reply_topics": "*.replies-*,*.examples", "kafka__timeout": 3}
+    daemon.start()
+    targets = [allowed, forbidden, topics.examples, f"{topics.prefix}.replies-missing"]
+    for request, target in zip(queries(4), targets, strict=True):
+        headers = {"kafka_replyTopic": target, "kafka_replyPartition": (2).to_bytes(4)}
+        topics.send(topics.requests, [request], headers=headers)
+
+    (routed,) = topics.read(allowed, 1)
+    assert (json.loads(routed.value())["id"], routed.partition()) == ("q0", 2)
+    others = [json.loads(record.value())["id"] for record in topics.read(topics.predictions, 3)]
+    assert sorted(others) == ["q1", "q2", "q3"]
+    assert topics.read(forbidden, 0) == topics.read(topics.examples, 0) == []
+
+
+def test_requests_sent_before_the_start_wait_for_the_backlog_and_are_answered_once(daemon, topics):
+    topics.create(topics.examples)
+    topics.create(topics.requests)
+    topics.send(topics.examples, sorted(clusters(3000), key=lambda example: example["label"]))
+    topics.send(topics.requests, queries(8, spread=0))
+    daemon.start()
+
+    replies = [json.loads(record.value()) for record in topics.read(topics.predictions, 8)]
+    assert [reply["label"] for reply in replies] == ["c0", "c1", "c2", "c3"] * 2
+    assert daemon.stop() == 0
+    daemon.start()
+    topics.ask([queries(1)[0] | {"id": "after"}], earlier=8)
+    assert daemon.metric("predictions_total") == 1
+
+
+def test_a_remembered_request_is_scored_by_its_late_label(daemon, topics):
+    daemon.start().client.learn(clusters(40))
+    daemon.client.settle()
+    topics.ask(queries(2, spread=0, remember=True, subject="u7"))
+    assert len(topics.read(topics.examples, 42)) == 42
+    topics.send(topics.examples, [{"id": "q0", "label": "c0"}, {"id": "q1", "label": "c3"}])
+
+    daemon.client.settle()
+    assert daemon.metric("accuracy_scored_total", source="served") == 2
+    assert daemon.metric("accuracy_correct_total", source="served") == 1
+    assert daemon.metric("label_delay_seconds_count") == 2
+    assert daemon.client.example("q1") == {
+        "id": "q1",
+        "label": "c3",
+        "subject": "u7",
+        "held": False,
+    }
+
+
+def test_banking77_is_learned_class_by_class_in_one_pass(make_daemon, topics):
+    train, test = read_set("banking77/train"), read_set("banking77/test")
+    daemon = make_daemon(**topics.settings, threads=2).start()
+    topics.send(topics.examples, [{"id": f"t{n}", **row} for n, row in enumerate(train)])
+    daemon.client.settle()
+
+    replies = topics.ask([{"id": f"r{n}", "text": row["text"]} for n, row in enumerate(test)])
+    correct = sum(replies[f"r{n}"]["label"] == row["label"] for n, row in enumerate(test))
+    print(f"accuracy {correct / len(test):.4f}")
+    assert len(replies) == len(test) == 3080
+    assert correct / len(test) >= 0.935
+    assert daemon.metric("events_total") == daemon.metric("memory_keys") == len(train)
+    assert daemon.metric("predictions_total") == len(test)
+    assert daemon.metric("prediction_duration_seconds_count") == len(test)
+    assert daemon.metric("labels") == 77

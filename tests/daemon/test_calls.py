@@ -1,0 +1,131 @@
+"""`Engine` and `Client` behave alike."""
+
+import numpy as np
+import pytest
+
+from everlearn.daemon import Client, Engine, EverlearnError, RequestError
+from support.daemon import VECTORS, Daemon
+from support.data import VECTOR, clusters, queries, without
+from support.kafka import free_port
+
+NEAR_C0 = queries(1, spread=0)[0]
+
+
+@pytest.fixture(scope="module", params=["engine", "client"])
+def shared(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calls")
+    if request.param == "engine":
+        with Engine(folder, encoder=VECTOR) as engine:
+            yield engine
+    else:
+        with Daemon(folder, **VECTORS) as daemon:
+            yield daemon.start().client
+
+
+@pytest.fixture
+def learner(shared):
+    shared.forget(subject="tests")
+    shared.learn(example | {"subject": "tests"} for example in clusters(80))
+    return shared
+
+
+def counts(learner):
+    return {row["label"]: row["examples"] for row in learner.labels()}
+
+
+def test_the_receipt_places_rejections_across_batches(learner):
+    events = [e | {"subject": "tests"} for e in clusters(1500, prefix="more")]
+    events[3] = {"label": "\ud83d", "id": "a"}
+    events[1200]["vector"] = {1, 2}
+    events[5]["vector"] = np.array(events[5]["vector"], np.float16)
+    events[6]["label"] = "C0"
+
+    receipt = learner.learn(events)
+    assert (receipt["accepted"], receipt["ids"][2:4]) == (1498, ["more2", "more4"])
+    assert [rejection["index"] for rejection in receipt["rejected"]] == [3, 1200]
+    (warning,) = receipt["warnings"]
+    assert "'C0' differs from 'c0'" in warning and "rename" in warning
+
+
+def test_a_bad_request_raises_alone_and_is_a_reply_among_others(learner):
+    with pytest.raises(RequestError, match='encoder reads "vector"') as raised:
+        learner.predict("some text")
+    assert raised.value.code == "invalid_input"
+
+    replies = learner.predict([{"id": "bad"}, NEAR_C0], top_k=2)
+    assert [reply["id"] for reply in replies] == ["bad", "q0"]
+    assert ("error" in replies[0], len(replies[1]["scores"])) == (True, 2)
+    assert learner.predict([]) == []
+
+
+def test_one_ticket_from_prediction_to_correction_to_erasure(learner):
+    first = learner.predict(NEAR_C0, remember=True, subject="u7")
+    assert first["label"] == "c0"
+    assert learner.example("q0") == {"id": "q0", "label": None, "subject": "u7", "held": False}
+
+    learner.label("q0", "new")
+    learner.label("q0", "c1")
+    second = learner.predict(NEAR_C0, explain=True)
+    assert second["neighbors"][0] == {
+        "id": "q0",
+        "label": "c1",
+        "similarity": pytest.approx(1, 1e-3),
+    }
+    assert second["model_version"] > first["model_version"]
+    assert learner.status()["quality"]["served_accuracy"] == 0
+    assert "new" not in counts(learner)
+
+    assert [item["id"] for item in learner.review(kind="suspect")["suspect"]] == ["q0"]
+    learner.label("q0", "c1", confirmed=True)
+    assert learner.review(kind="suspect")["suspect"] == []
+
+    learner.forget(subject="u7")
+    learner.settle()
+    assert learner.example("q0") is None
+    assert learner.status()["idle"]
+
+
+def test_remember_never_replaces_a_stored_example(learner):
+    learner.predict({"id": "e1", "vector": NEAR_C0["vector"]}, remember=True, subject="other")
+    (nearest, *_) = learner.predict(clusters(2)[1], explain=True)["neighbors"]
+    assert (nearest["id"], nearest["label"]) == ("e1", "c1")
+    assert learner.example("e1")["subject"] == "tests"
+
+
+def test_labels_are_renamed_merged_retired_and_taken_back(learner):
+    learner.rename("c0", "c1")
+    learner.retire("c2")
+    learner.unlabel("e3")
+    assert counts(learner) == {"c1": 40, "c3": 19}
+    assert learner.status()["examples"] == {"labeled": 59, "unlabeled": 21}
+    with pytest.raises(RequestError, match="either"):
+        learner.forget()
+
+
+def test_review_offers_one_of_each_unfamiliar_kind_before_any_familiar_example(learner):
+    waiting = without("label", clusters(120, labels=8, seed=3, spread=0.1, prefix="u"))
+    learner.learn(example | {"subject": "tests"} for example in waiting)
+    learner.settle()
+
+    offered = learner.review(limit=4)["unlabeled"]
+    assert sorted(int(item["id"][1:]) % 8 for item in offered) == [4, 5, 6, 7]
+    assert {item["reason"] for item in offered} == {"unfamiliar"}
+    with pytest.raises(RequestError, match="limit from 1 to 500"):
+        learner.review(limit=0)
+
+
+def test_review_starts_a_cold_model_off_with_varied_examples(engine):
+    engine.learn(without("label", clusters(100, labels=5, spread=0.1)))
+    offered = engine.review(limit=5)["unlabeled"]
+    assert sorted(int(item["id"][1:]) % 5 for item in offered) == [0, 1, 2, 3, 4]
+
+
+def test_a_daemon_that_is_not_there_is_a_clear_error():
+    with pytest.raises(EverlearnError, match="Is `everlearn serve` running"):
+        Client(f"127.0.0.1:{free_port()}").status()
+
+
+def test_a_closed_engine_says_so(engine):
+    engine.close()
+    with pytest.raises(EverlearnError, match="closed"):
+        engine.status()

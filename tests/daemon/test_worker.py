@@ -1,0 +1,78 @@
+import threading
+from concurrent.futures import wait
+from contextlib import contextmanager
+
+import pytest
+
+from everlearn.daemon import RequestError
+from everlearn.daemon.threads import Supervisor
+from everlearn.daemon.worker import Worker
+from support.core import open_core
+from support.data import clusters, queries
+
+
+@pytest.fixture
+def worker(tmp_path):
+    with open_core(tmp_path, queue={"capacity": 100, "batch_tokens": 10}) as core:
+        yield Worker(core)
+
+
+@contextmanager
+def running(worker):
+    thread = threading.Thread(target=worker.run)
+    thread.start()
+    try:
+        yield
+    finally:
+        worker.stop()
+        thread.join()
+
+
+def learn(worker, messages):
+    events = map(worker.core.parser.event, messages)
+    return worker.learn(list(zip(worker.core.clock.take(len(messages)), events, strict=True)))
+
+
+def answer(worker, messages):
+    return worker.answer([worker.core.parser.request(message) for message in messages])
+
+
+def test_requests_go_first_and_take_turns_with_learning(worker):
+    futures = learn(worker, clusters(50)) + answer(worker, queries(30))
+    with running(worker):
+        wait(futures, 30)
+    assert [future.result()[0]["model_version"] for future in futures[5:]] == [0, 10, 20]
+
+
+def test_a_full_queue_refuses_a_whole_batch_and_an_empty_one_takes_any(worker):
+    futures = learn(worker, clusters(150))
+    with pytest.raises(RequestError) as raised:
+        learn(worker, clusters(1, prefix="refused"))
+    with running(worker):
+        wait(futures, 30)
+        assert worker.status().result(30)["examples"]["labeled"] == 150
+    assert raised.value.code == "overloaded"
+
+
+def test_small_requests_share_a_batch_and_abandoned_ones_are_dropped(worker, monkeypatch):
+    batches, original = [], worker.core.answer
+    monkeypatch.setattr(worker.core, "answer", lambda r: batches.append(len(r)) or original(r))
+    futures = [answer(worker, [request])[0] for request in queries(6)]
+    futures.pop(2).cancel()
+    with running(worker):
+        assert [future.result(30)[0]["id"] for future in futures] == ["q0", "q1", "q3", "q4", "q5"]
+    assert batches == [5]
+
+
+def test_a_failure_stops_the_daemon_and_fails_all_that_waits(worker, monkeypatch):
+    monkeypatch.setattr(worker.core, "apply", lambda *_: 1 / 0)
+    futures = learn(worker, clusters(30))
+    stopped = threading.Event()
+    supervisor = Supervisor(stopped.set)
+    supervisor.spawn("worker", worker.run).join(30)
+
+    assert stopped.is_set()
+    assert "ZeroDivisionError" in supervisor.failure
+    assert [future.exception(0).code for future in futures] == ["unavailable"] * 3
+    with pytest.raises(RequestError, match="stopping"):
+        answer(worker, queries(1))

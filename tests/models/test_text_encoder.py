@@ -1,0 +1,124 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import AutoModel, AutoTokenizer, RobertaConfig, RobertaModel, T5Config, T5Model
+
+from everlearn.daemon import EverlearnError
+from everlearn.models.encoders.text import TextEncoder
+from everlearn.models.hub import fetch
+from support.models import MINILM, tiny_text_model
+
+TEXTS = ["my card was declined", "hi", "a much longer text " * 12, "where is it"]
+
+
+def encoder_of(model, **options):
+    return TextEncoder(fetch(str(model), None), torch.device("cpu"), **options)
+
+
+def token_vectors(folder, text):
+    inputs = AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
+    return AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[0].detach()
+
+
+def add_modules(folder, **configs):
+    modules = [{"type": "sentence_transformers.models.Transformer", "path": ""}]
+    for kind, config in configs.items():
+        (folder / kind).mkdir()
+        (folder / kind / "config.json").write_text(json.dumps(config))
+        modules.append({"type": f"sentence_transformers.models.{kind}", "path": kind})
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    tiny_text_model(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_minilm_gives_its_normalized_mean_whatever_shares_the_batch():
+    encoder, snapshot = encoder_of(MINILM), fetch(MINILM, None)
+    means = torch.stack([token_vectors(snapshot.folder, text).mean(dim=0) for text in TEXTS])
+    expected = torch.nn.functional.normalize(means)
+    torch.testing.assert_close(encoder.encode(TEXTS), expected, atol=1e-5, rtol=0)
+    assert (encoder.description["max_length"], encoder.dimensions) == (256, 384)
+
+
+@pytest.mark.parametrize(
+    ("config", "pool"),
+    [
+        (None, lambda tokens: tokens.mean(dim=0)),
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda t: t[0]),
+        ({"pooling_mode_lasttoken": True}, lambda tokens: tokens[-1]),
+        ({"pooling_mode": "max"}, lambda tokens: tokens.amax(dim=0)),
+        ({"pooling_mode": ["cls", "mean"]}, lambda t: torch.cat([t[0], t.mean(dim=0)])),
+        ({"pooling_mode_mean_sqrt_len_tokens": True}, lambda t: t.sum(dim=0) / len(t) ** 0.5),
+    ],
+)
+def test_the_models_own_pooling_is_used(folder, config, pool):
+    if config:
+        add_modules(folder, Pooling=config)
+    expected = torch.stack([pool(token_vectors(folder, text)) for text in ("hi", "where is it")])
+    torch.testing.assert_close(encoder_of(folder).encode(["hi", "where is it"]), expected)
+
+
+def test_a_dense_module_is_applied(folder):
+    dense = {"in_features": 16, "out_features": 4, "activation_function": "torch.nn.Tanh"}
+    add_modules(folder, Pooling={"pooling_mode": "cls"}, Dense=dense)
+    weight, bias = torch.randn(4, 16), torch.randn(4)
+    save_file({"linear.weight": weight, "linear.bias": bias}, folder / "Dense/model.safetensors")
+    expected = torch.tanh(weight @ token_vectors(folder, "hi")[0] + bias)
+    torch.testing.assert_close(encoder_of(folder).encode(["hi"])[0], expected)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        lambda: RobertaModel(
+            RobertaConfig(hidden_size=12, num_hidden_layers=1, max_position_embeddings=34)
+        ),
+        lambda: T5Model(T5Config(d_model=12, d_ff=8, num_layers=1)),
+    ],
+)
+def test_other_architectures_take_a_text_of_any_length(folder, network):
+    network().save_pretrained(folder)
+    assert encoder_of(folder).encode(["word " * 2000, "\u200b"]).shape == (2, 12)
+
+
+def test_identity_follows_weights_pooling_and_length_but_not_the_name(folder, tmp_path):
+    def identity(model, **options):
+        return encoder_of(model, **options).description["identity"]
+
+    others = {
+        identity(tiny_text_model(tmp_path / "retrained", seed=1)),
+        identity(folder, pooling="cls"),
+        identity(folder, max_length=16),
+    }
+    assert len(others | {identity(folder)}) == 4
+    assert identity(shutil.copytree(folder, tmp_path / "moved")) == identity(folder)
+
+
+def test_a_state_folder_loads_the_revision_that_it_recorded(make_engine, monkeypatch):
+    with make_engine("state", encoder={}) as engine:
+        revision = engine.status()["encoder"]["revision"]
+    from everlearn.models import hub
+
+    download, calls = hub.snapshot_download, []
+    monkeypatch.setattr(
+        hub, "snapshot_download", lambda n, **o: calls.append(o) or download(n, **o)
+    )
+    make_engine("state", encoder={})
+    assert len(revision) == 40
+    assert [(call["revision"], call["local_files_only"]) for call in calls] == [(revision, True)]
+
+
+def test_a_model_that_cannot_be_loaded_is_named(folder, tmp_path):
+    with pytest.raises(EverlearnError, match=r"folder .*nowhere does not exist"):
+        encoder_of(tmp_path / "nowhere")
+    with pytest.raises(EverlearnError, match="could not be fetched"):
+        encoder_of("not a/valid/name")
+    (folder / "model.safetensors").write_bytes(b"broken")
+    with pytest.raises(EverlearnError, match=f"{folder} cannot be used"):
+        encoder_of(folder)

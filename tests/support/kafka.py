@@ -1,0 +1,123 @@
+"""Kafka-protocol servers, and confluent-kafka as the user's client."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from support.waiting import wait_for
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Noida:
+    """noida-db's Kafka server. Its launcher has the server as a child, so signal the group."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.process = None
+
+    def start(self):
+        command = [Path(sys.executable).with_name("noida-db"), "start", "--only", "kafka"]
+        command += ["--host", "127.0.0.1", "--kafka-port", str(self.port)]
+        self.process = subprocess.Popen(
+            [*command, "--data-dir", self.folder], start_new_session=True, stdout=subprocess.DEVNULL
+        )
+        wait_for(self._listens, what="the broker to listen")
+        return self
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        if self.process is not None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGTERM)
+            self.process.wait(30)
+            self.process = None
+            wait_for(lambda: not self._listens(), what="the broker to stop")
+
+
+class MockCluster:
+    """librdkafka's broker. It holds fetches as Apache Kafka does, and cannot create topics."""
+
+    def __init__(self):
+        self._owner = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        (broker,) = self._owner.list_topics(timeout=10).brokers.values()
+        self.address = f"{broker.host}:{broker.port}"
+
+    def create(self, topic):
+        wait_for(lambda: self._owner.list_topics(topic, timeout=10).topics[topic].partitions)
+
+
+class Topics:
+    """One test's own topics on a broker."""
+
+    def __init__(self, address):
+        self.address = address
+        self.prefix = f"test-{uuid.uuid4().hex[:8]}"
+        self.examples = f"{self.prefix}.examples"
+        self.requests = f"{self.prefix}.requests"
+        self.predictions = f"{self.prefix}.predictions"
+        self.dead_letters = f"{self.prefix}.dead-letters"
+        self.config = {"bootstrap.servers": address, "log_level": 0}
+        self.admin = AdminClient(self.config)
+        self.settings = {
+            "kafka__bootstrap_servers": address,
+            "kafka__examples_topic": self.examples,
+            "kafka__requests_topic": self.requests,
+            "kafka__predictions_topic": self.predictions,
+            "kafka__dead_letter_topic": self.dead_letters,
+            "kafka__group_id": self.prefix,
+        }
+
+    def create(self, topic, partitions=1):
+        self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(30)
+
+    def send(self, topic, messages, config=(), **record):
+        """Messages are JSON values, or bytes to send as they are."""
+        producer = Producer(self.config | {"message.max.bytes": 8_000_000} | dict(config))
+        failures = []
+        for message in messages:
+            raw = message is None or isinstance(message, bytes)
+            value = message if raw else json.dumps(message).encode()
+            producer.produce(topic, value, on_delivery=lambda e, _: failures.append(e), **record)
+        assert producer.flush(60) == 0
+        assert not any(failures)
+
+    def read(self, topic, count, timeout=90):
+        """The topic's records from the start, once it has `count` of them."""
+        consumer = Consumer(self.config | {"group.id": "unused", "enable.auto.commit": False})
+        partitions = consumer.list_topics(topic, timeout=30).topics[topic].partitions
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
+        records = []
+
+        def enough():
+            records.extend(r for r in consumer.consume(10_000, 0.05) if not r.error())
+            return len(records) >= count
+
+        try:
+            wait_for(enough, timeout, f"{count} records on {topic}")
+        finally:
+            consumer.close()
+        return records
+
+    def ask(self, requests, earlier=0):
+        """Replies by id. `earlier` is how many replies the topic has already."""
+        self.send(self.requests, requests)
+        records = self.read(self.predictions, earlier + len(requests))
+        return {reply["id"]: reply for reply in (json.loads(r.value()) for r in records)}
