@@ -9,7 +9,8 @@ import torch
 from ..memory.index import Neighbors
 from ..memory.keys import Keys
 from ..memory.labels import Labels
-from ..models.learners.base import Learner, Prediction
+from ..memory.records import Record, Stored
+from ..models.learners.base import Learner, Prediction, Queries
 from .calls import Reply
 from .messages import Request
 from .metrics import Metrics
@@ -35,42 +36,63 @@ class Answerer:
         self._memory = learner.memory
         self._metrics = metrics
 
-    def predict(self, keys: Keys, adapt: bool = True) -> tuple[Prediction, Neighbors]:
-        """For up to `CHUNK` keys, once something is learned."""
-        with self._metrics.time("search"):
-            neighbors = self._memory.index.search(keys.units, self._learner.neighbors)
-        with self._metrics.time("predict"):
-            return self._learner.predict(keys, neighbors, adapt), neighbors
-
-    def guesses(self, keys: Keys) -> list[str]:
-        guesses: list[str] = []
-        for start in range(0, len(keys.units), CHUNK):
-            prediction, _ = self.predict(keys.take(slice(start, start + CHUNK)))
-            guesses += [top[0][0] for top in rank(prediction.probabilities, self._memory.labels, 1)]
-        return guesses
-
     def replies(self, requests: Sequence[Request], keys: Keys) -> list[Reply]:
-        replies = [_reply(request, [], True, []) for request in requests]
-        if not self._memory.labels:
-            return replies
+        replies: dict[int, Reply] = {}
         for adapt in (True, False):
             rows = np.flatnonzero([request.adapt == adapt for request in requests])
             for start in range(0, len(rows), CHUNK):
                 chunk = rows[start : start + CHUNK]
-                answered = self._answer([requests[row] for row in chunk], keys.take(chunk), adapt)
-                for row, reply in zip(chunk, answered, strict=True):
-                    replies[row] = reply
-        return replies
+                asked = [requests[row] for row in chunk]
+                queries = Queries(keys.take(chunk), [request.input.value for request in asked])
+                replies.update(zip(chunk, self._answer(asked, queries, adapt), strict=True))
+        return [replies[row] for row in range(len(requests))]
 
-    def _answer(self, requests: list[Request], keys: Keys, adapt: bool) -> list[Reply]:
-        prediction, neighbors = self.predict(keys, adapt)
+    def predict_stored(self, stored: Sequence[Stored | Record]) -> tuple[Prediction, Neighbors]:
+        """For up to `CHUNK` examples of the ledger, once something is learned."""
+        return self._predict(self._queries(stored), adapt=self._learner.request_cost == 1)
+
+    def guesses(self, stored: Sequence[Stored]) -> list[str]:
+        """Answers for examples that are not yet learned; unadapted where adapting is slow."""
+        guesses: list[str] = []
+        for start in range(0, len(stored) if self._memory.labels else 0, CHUNK):
+            prediction, _ = self.predict_stored(stored[start : start + CHUNK])
+            guesses += [top[0][0] for top in rank(prediction.probabilities, self._memory.labels, 1)]
+        return guesses
+
+    def _queries(self, stored: Sequence[Stored | Record]) -> Queries:
+        keys = Keys.stack([each.key for each in stored if each.key], self._memory.dimensions)
+        numbers = [each.number for each in stored] if self._learner.needs_inputs else []
+        return Queries(keys, [content.value for content in self._memory.contents(numbers)])
+
+    def _search(self, keys: Keys) -> Neighbors:
+        with self._metrics.time("search"):
+            return self._memory.index.search(keys.units, self._learner.neighbors)
+
+    def _predict(self, queries: Queries, adapt: bool) -> tuple[Prediction, Neighbors]:
+        neighbors = self._search(queries.keys)
+        with self._metrics.time("predict"):
+            return self._learner.predict(queries, neighbors, adapt), neighbors
+
+    def _answer(self, requests: list[Request], queries: Queries, adapt: bool) -> list[Reply]:
+        if not self._memory.labels:
+            return [
+                _reply(r, [], True) | ({"neighbors": []} if r.explain else {}) for r in requests
+            ]
+        prediction, neighbors = self._predict(queries, adapt)
         top_k = max(request.top_k for request in requests)
         ranked = rank(prediction.probabilities, self._memory.labels, top_k)
-        abstain = prediction.abstain.tolist()
-        return [
-            _reply(r, ranked[row], abstain[row], self._explain(neighbors, row) if r.explain else [])
-            for row, r in enumerate(requests)
-        ]
+        replies = list(map(_reply, requests, ranked, prediction.abstain.tolist()))
+        for row, (request, reply) in enumerate(zip(requests, replies, strict=True)):
+            if request.explain:
+                reply["neighbors"] = self._explain(neighbors, row)
+            if prediction.adapted is not None:
+                reply["adapted"] = self._count(request, prediction.adapted[row])
+        return replies
+
+    def _count(self, request: Request, adapted: bool) -> bool:
+        if request.adapt and self._learner.request_cost > 1:
+            self._metrics.adaptations.labels("adapted" if adapted else "unadapted").inc()
+        return adapted
 
     def _explain(self, neighbors: Neighbors, row: int) -> list[dict[str, Any]]:
         numbers = neighbors.numbers[row, :_EXPLAINED_NEIGHBORS].tolist()
@@ -82,10 +104,11 @@ class Answerer:
         ]
 
 
-def _reply(
-    request: Request, ranked: list[tuple[str, float]], abstain: bool, neighbors: list[Any]
-) -> Reply:
+def _reply(request: Request, ranked: list[tuple[str, float]], abstain: bool) -> Reply:
     label, confidence = ranked[0] if ranked else (None, 0.0)
-    scores = [{"label": name, "probability": value} for name, value in ranked[: request.top_k]]
     reply = {"id": request.id, "label": label, "confidence": confidence, "abstain": abstain}
-    return reply | {"scores": scores} | ({"neighbors": neighbors} if request.explain else {})
+    return reply | {"scores": scores_of(ranked[: request.top_k])}
+
+
+def scores_of(ranked: list[tuple[str, float]]) -> list[dict[str, Any]]:
+    return [{"label": label, "probability": probability} for label, probability in ranked]

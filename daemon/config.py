@@ -110,7 +110,8 @@ def _explain(problem: ErrorDetails) -> str:
         hint = f" Did you mean {nearest} ({variable_of(nearest)})?" if nearest else ""
         return f"There is no setting {name}.{hint}"
     variable = f" ({variable_of(name)})" if name in setting_names() else ""
-    return f"Setting {name}{variable}: {problem['msg'].removeprefix('Value error, ')}."
+    subject = f"Setting {name}{variable}" if name else "Settings"
+    return f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
 
 
 def _warn_of_unknown_variables() -> None:

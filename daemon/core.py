@@ -15,6 +15,7 @@ from ..memory.keys import Keys
 from ..memory.ledger import Ledger, Offsets
 from ..memory.memory import Memory
 from ..memory.merge import Changes, Limits, Merge
+from ..memory.questions import Answer
 from ..memory.records import Kind, Stored
 from ..memory.scrub import Scrubber
 from ..memory.stamps import Clock, Stamp, make_stamp, now
@@ -83,9 +84,14 @@ class Core:
         self.scrubber = Scrubber(self.ledger, settings.ledger.scrub_deadline)
         resources.callback(self.scrubber.close)
 
-        capacity = settings.memory.capacity
-        self.memory = Memory(self.ledger, self.encoder.dimensions, capacity, device.index_gpu)
-        self.learner = build_learner(settings.learner, self.memory, device.torch)
+        self.memory = Memory(
+            self.ledger,
+            self.parser.inputs.value_of,
+            self.encoder.dimensions,
+            device.index_gpu,
+            **settings.memory.model_dump(),
+        )
+        self.learner = build_learner(settings, self.encoder.description, self.memory, device.torch)
         nothing = self.memory.examples([])
         for examples in self.memory.load():
             self.learner.update(examples, nothing)
@@ -94,10 +100,13 @@ class Core:
             path = folder.path / f"checkpoint-{settings.learner.kind}.safetensors"
             interval = settings.learner.checkpoint_interval
             self.trainer = Trainer(self.learner, path, interval, self.metrics)
-            resources.callback(self.trainer.save)
+            resources.callback(self.trainer.close)
         self.tuning = Tuning(self.learner, self.metrics)
         self.tuning.finish()
-        self._answerer = Answerer(self.learner, self.metrics)
+        answerer = Answerer
+        if settings.task == "qa":
+            from .spans import SpanAnswerer as answerer  # noqa: N813
+        self._answerer = answerer(self.learner, self.metrics)
         self._reviewer = Reviewer(self.learner, self._answerer, self.parser.inputs)
 
     def close(self) -> None:
@@ -106,6 +115,8 @@ class Core:
     def apply(self, events: Sequence[Stamped], offsets: Offsets | None = None) -> None:
         """Commit events with their offsets, then learn. docs/architecture.md goes through it."""
         self.scrubber.wait()
+        while self.trainer and self.trainer.in_step:
+            self.train()
         with self.metrics.time("store"), self.ledger.transaction():
             changes = Merge(self.ledger, self._encode).run(events, self._limits)
             self.ledger.set_offsets(offsets or {})
@@ -124,11 +135,16 @@ class Core:
         self._count(events, changes, sampled)
 
     @property
+    def writable(self) -> bool:
+        """Whether `apply` would start at once, with no scrub or training step to wait for."""
+        return not (self.scrubber.running or (self.trainer and self.trainer.in_step))
+
+    @property
     def training_due(self) -> bool:
         return self.trainer is not None and self.trainer.due
 
     def train(self) -> None:
-        """One step of a gradient learner."""
+        """A short piece of a gradient learner's training."""
         assert self.trainer is not None
         self.tuning.note_changes(self.trainer.step())
         self.metrics.model_version.set(self._version)
@@ -159,7 +175,7 @@ class Core:
             self.trainer.save_if_due()
         age = self._limits.age
         waited = time.monotonic() - self._expired_at > _EXPIRY_SECONDS
-        if age is not None and waited and not self.scrubber.running:
+        if age is not None and waited and self.writable:
             self._expired_at = time.monotonic()
             if self.ledger.older_than(make_stamp(now() - int(age * 1e6)), limit=1):
                 self.apply([])
@@ -193,14 +209,19 @@ class Core:
 
     def example(self, example_id: str) -> Reply | None:
         for record in self.ledger.by_id([example_id]):
-            found = {"id": record.id, "label": record.label, "subject": record.subject}
+            found: Reply = {"id": record.id, "label": record.label, "subject": record.subject}
             payload = self.ledger.payloads([record.number]).get(record.number)
             stored = {} if payload is None else self.parser.inputs.fields_of(payload)
+            if self.settings.task == "qa":
+                del found["label"]
+                found["answer"] = record.answer and Answer.of(record.answer)._asdict()
             return found | stored | {"held": payload is None}
         return None
 
     def review(self, limit: int, kind: str) -> Generator[None, None, Reply]:
         """In short steps, between which the core may be used."""
+        if self.settings.task == "qa":
+            raise RequestError("invalid_input", "Review is for classification only.")
         searches = {"unlabeled": self._reviewer.to_label, "suspect": self._reviewer.suspects}
         if not 1 <= limit <= MAX_REVIEW or kind not in ("all", *searches):
             raise RequestError(
@@ -224,10 +245,7 @@ class Core:
         # The low bits, since the high ones decide what a full memory holds.
         bar = self.settings.metrics.sample_rate * 2**16
         sample = [e for e in changes.added if e.priority % 2**16 < bar and e.priority not in seen]
-        if not sample or not self.memory.labels:
-            return []
-        keys = Keys.stack([example.key for example in sample], self.memory.dimensions)
-        return list(zip(sample, self._answerer.guesses(keys), strict=True))
+        return list(zip(sample, self._answerer.guesses(sample), strict=False))
 
     def _publish(self) -> None:
         counts = self.memory.labels.as_dict()
@@ -251,8 +269,8 @@ class Core:
         for kind, count in Counter(changes.expired).items():
             self.metrics.expired.labels(kind.name.lower()).inc(count)
         for example, guess in sampled:
-            self.quality.scored("sampled", example.label, guess == example.label)
+            self.quality.score("sampled", guess, example.label, example.answer)
         for scored in changes.scored:
-            self.quality.scored("served", scored.label, scored.correct)
+            self.quality.score("served", scored.served, scored.label, scored.answer)
             self.metrics.label_delay.observe(scored.delay)
         self.quality.mark_time()

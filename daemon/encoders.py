@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..models.encoders.base import Encoder
+from ..models.encoders.question import QuestionEncoder
 from ..models.encoders.vector import VectorEncoder
 from .errors import SettingsError
 from .inputs import GREY_RESOLUTION, IMAGE_MODEL, kept_side
@@ -36,6 +37,9 @@ def build_encoder(
 
             snapshot = _fetch(settings.model or TEXT_MODEL, settings.revision, recorded)
             return TextEncoder(snapshot, device, settings.pooling, settings.max_length)
+        case "question":
+            text = settings.model_copy(update={"kind": "text"})
+            return QuestionEncoder(build_encoder(text, device, recorded))
         case "image":
             from ..models.encoders.image import ImageEncoder
 

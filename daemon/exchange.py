@@ -34,7 +34,8 @@ class Exchange:
         """The events that must be durable before the replies go. `stamps` has one a message."""
         events: list[Stamped] = []
         for row in self._remembered:
-            request, answer = self._sound[row], self._replies[row]["label"]
+            request, reply = self._sound[row], self._replies[row]
+            answer = reply["answer"]["text"] if "answer" in reply else reply["label"]
             assert request.id is not None
             events.append(
                 (stamps[row], Remember(request.id, request.input, answer, request.subject))

@@ -8,8 +8,10 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
+import orjson
 
 from ..memory.events import Input
+from ..memory.questions import Question
 from .errors import RequestError
 from .settings import EncoderSettings, LimitSettings
 
@@ -41,7 +43,7 @@ def to_utf8(name: str, text: str) -> bytes:
 
 def field_of(kind: str) -> str:
     """The field of a message that this kind of encoder reads."""
-    return "image" if kind in IMAGE_KINDS else kind
+    return "image" if kind in IMAGE_KINDS else "context" if kind == "question" else kind
 
 
 def kept_side(encoder: EncoderSettings) -> int:
@@ -75,23 +77,34 @@ class InputReader:
             return self._vector(fields[name])
         if name == "image" and self.field in (None, name):
             return self._image(fields[name])
+        if name == "context" and self.field in (None, name):
+            return self._question(fields)
         raise invalid(
             f'The encoder reads "{self.field or "text"}", but the message has "{name}".'
-            " See EVERLEARN_ENCODER__KIND."
+            " See EVERLEARN_ENCODER__KIND and EVERLEARN_TASK."
         )
 
-    def _text(self, text: Any) -> Input:
+    def check_text(self, name: str, text: Any) -> bytes:
         if not isinstance(text, str):
-            raise invalid('"text" must be a string.')
-        if len(text) > self._limits.text_length:
+            raise invalid(f'"{name}" must be a string.')
+        if len(text) > (limit := self._limits.text_length):
             raise RequestError(
-                "too_large",
-                f'"text" has {len(text):,} characters; the limit is {self._limits.text_length:,}.',
+                "too_large", f'"{name}" has {len(text):,} characters; the limit is {limit:,}.'
             )
         if not text.strip():
-            raise invalid('"text" is empty.')
-        payload = to_utf8("text", text)
+            raise invalid(f'"{name}" is empty.')
+        return to_utf8(name, text)
+
+    def _text(self, text: Any) -> Input:
+        payload = self.check_text("text", text)
         return Input("text", text, payload, _digest(payload), cost=min(len(payload) // 4 + 3, 256))
+
+    def _question(self, fields: dict[str, Any]) -> Input:
+        for name in Question._fields:
+            self.check_text(name, fields.get(name))
+        value = Question(str(fields["question"]), str(fields["context"]))
+        payload = orjson.dumps(tuple(value))
+        return Input("context", value, payload, _digest(payload), cost=len(payload) // 4)
 
     def _vector(self, numbers: Any) -> Input:
         if isinstance(numbers, np.ndarray):
@@ -139,6 +152,8 @@ class InputReader:
 
     def value_of(self, payload: bytes) -> Any:
         """A stored input, as the encoder reads it."""
+        if self.field == "context":
+            return Question(*orjson.loads(payload))
         return self._picture(payload) if self.field == "image" else payload.decode()
 
     def fields_of(self, payload: bytes) -> dict[str, Any]:
@@ -147,13 +162,15 @@ class InputReader:
             from .images import thumbnail
 
             return {"image": thumbnail(payload)}
+        if self.field == "context":
+            return dict(self.value_of(payload)._asdict())
         return {"text": payload.decode()} if self.field == "text" else {}
 
 
 def input_fields(value: Input) -> dict[str, Any]:
     if value.field == "image":
         return {"image": base64.b64encode(value.payload).decode()}
-    return {value.field: value.value}
+    return value.value._asdict() if value.field == "context" else {value.field: value.value}
 
 
 def _image_bytes(image: Any) -> bytes:

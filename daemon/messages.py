@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import orjson
 
 from ..memory.events import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
+from ..memory.questions import ANSWERED, Answer
 from .errors import RequestError
 from .inputs import INPUT_FIELDS, InputReader, input_fields, invalid, to_utf8
 from .settings import EncoderSettings, LimitSettings
@@ -19,8 +20,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_EVENT_FIELDS = {*INPUT_FIELDS, "op", "id", "label", "subject", "to", "confirmed", "remembered"}
-_REQUEST_FIELDS = {*INPUT_FIELDS, "id", "top_k", "adapt", "explain", "remember", "subject"}
+_SHARED_FIELDS = {*INPUT_FIELDS, "question", "id", "subject"}
+_EVENT_FIELDS = {*_SHARED_FIELDS, "op", "label", "answer", "to", "confirmed", "remembered"}
+_REQUEST_FIELDS = {*_SHARED_FIELDS, "top_k", "adapt", "explain", "remember"}
 _MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}
 _MAX_TOP_K = 1000
 _MAX_DECODED_BYTES = 2**30
@@ -46,22 +48,51 @@ class Parser:
     def event(self, message: Any) -> Event:
         fields = self._fields(message, _EVENT_FIELDS)
         if fields.get("op") is not None:
-            return _operation(fields)
+            event = _operation(fields)
+            if isinstance(event, Relabel) and self.inputs.field == "context":
+                raise invalid(f"Question answering has no labels to {event.kind}.")
+            return event
         example_id, subject = _name(fields, "id"), _name(fields, "subject")
-        label, value = _label(fields, "label"), self.inputs.read(fields)
-        confirmed = _switch(fields, "confirmed", None)
-        if value is None:
-            if example_id is None or label is None:
-                raise invalid(
-                    f"An event needs {self._input_name}, or an id with a label. {_had(fields)}"
-                )
-            return Upsert(example_id, None, label, subject, confirmed)
+        value = self.inputs.read(fields)
+        label, answer = self._truth(fields, value)
+        if value is None and (example_id is None or label is None):
+            truth = "an answer" if self.inputs.field == "context" else "a label"
+            raise invalid(
+                f"An event needs {self._input_name}, or an id with {truth}. {_had(fields)}"
+            )
         if example_id is None:
+            assert value is not None
             content = value.digest + (subject or "").encode()
             example_id = hashlib.blake2b(content, digest_size=16).hexdigest()
-        if label is None and isinstance(served := fields.get("remembered"), dict):
-            return Remember(example_id, value, _label(served, "label"), subject)
-        return Upsert(example_id, value, label, subject, confirmed)
+        if value and label is None and isinstance(remembered := fields.get("remembered"), dict):
+            served = remembered.get("label") or None
+            if served is not None:
+                self.inputs.check_text("remembered", served)
+            return Remember(example_id, value, served, subject)
+        return Upsert(example_id, value, label, subject, _switch(fields, "confirmed", None), answer)
+
+    def _truth(
+        self, fields: dict[str, Any], value: Input | None
+    ) -> tuple[str | None, Answer | None]:
+        """The label, or in question answering the answer."""
+        field = value.field if value else self.inputs.field
+        given = fields.get("answer")
+        if field != "context" and (field or given is None):
+            return _label(fields, "label"), None
+        if given is None:
+            if fields.get("label") is not None or fields.get("answers") is not None:
+                raise invalid('Give the answer to a question as "answer": {"text", "start"}.')
+            return None, None
+        text, start = (
+            (given.get("text"), given.get("start")) if isinstance(given, dict) else (given, None)
+        )
+        self.inputs.check_text("answer", text)
+        if start is not None and not (_is_integer(start) and 0 <= start < 2**31):
+            raise invalid('The "start" of an answer must be a whole number, 0 or more.')
+        answer = Answer(str(text), None if start is None else int(start))
+        if value and answer.text not in value.value.context:
+            raise invalid('The text of "answer" is not in "context".')
+        return ANSWERED, answer
 
     def request(self, message: Any) -> Request:
         fields = self._fields(message, _REQUEST_FIELDS)
@@ -80,6 +111,8 @@ class Parser:
 
     @property
     def _input_name(self) -> str:
+        if self.inputs.field == "context":
+            return '"context" with "question"'
         return f'"{self.inputs.field}"' if self.inputs.field else "an input"
 
     def _fields(self, message: Any, known: set[str]) -> dict[str, Any]:
@@ -129,10 +162,12 @@ def encode_event(event: Event) -> bytes:
         case Upsert():
             fields = {"id": event.id, "label": event.label, "subject": event.subject}
             fields["confirmed"] = event.confirmed
+            if event.answer:
+                fields |= {"label": None, "answer": event.answer._asdict()}
             fields |= input_fields(event.input) if event.input else {}
         case Remember():
             fields = {"id": event.id, "subject": event.subject, **input_fields(event.input)}
-            fields["remembered"] = {"label": event.answer}
+            fields["remembered"] = {"label": event.served}
         case Unlabel():
             fields = {"op": event.kind, "id": event.id}
         case Forget():

@@ -39,6 +39,11 @@ class Metrics:
         self.training_lag = add(Gauge, "training_lag_changes", "Changes not yet trained on.")
         self.kafka_up = add(Gauge, "kafka_up", "1 while the broker answers.")
 
+        self.steps = add(Counter, "training_steps", "Gradient steps.", ["kind"])
+        self.trained = add(Counter, "training_examples", "Examples in those steps.", ["kind"])
+        self.loss = add(Gauge, "training_loss", "The latest step's mean loss.", ["kind"])
+        self.adaptations = add(Counter, "adaptations", "Gradient adaptations.", ["outcome"])
+
         self.info = add(Gauge, "info", "Always 1.", ["version", "encoder", "learner", "device"])
         self.examples = add(Gauge, "examples", "Records in the ledger.", ["kind"])
         self.memory_keys = add(Gauge, "memory_keys", "Labelled keys in the index.")
@@ -48,6 +53,7 @@ class Metrics:
 
         self.scored = add(Counter, "accuracy_scored", "Answers checked by a label.", ["source"])
         self.correct = add(Counter, "accuracy_correct", "Checked answers that held.", ["source"])
+        self.f1 = add(Counter, "answer_f1", "The sum of checked answers' F1.", ["source"])
         self.label_delay = add(
             Histogram, "label_delay_seconds", "From an answer to its label.", buckets=_DELAYS
         )

@@ -5,6 +5,8 @@ import time
 from collections import Counter, deque
 from typing import Any, Literal
 
+from ..memory.questions import Answer
+from ..models.answer_scores import exact_match, f1
 from .drift import RollingRate
 from .metrics import Metrics
 from .settings import MetricSettings
@@ -44,7 +46,13 @@ class Quality:
     def answered(self, abstained: bool) -> None:
         self._abstentions.observe(abstained)
 
-    def scored(self, source: Source, label: str, correct: bool) -> None:
+    def score(self, source: Source, guess: str | None, label: str, answer: str | None) -> None:
+        """With a stored `answer` the guess is a text, which is correct if it matches exactly."""
+        correct = guess == label
+        if answer is not None:
+            truth = Answer.of(answer).text
+            correct = exact_match(guess or "", truth)
+            self._metrics.f1.labels(source).inc(f1(guess or "", truth))
         self._mistakes[source].observe(not correct)
         if label in self._counts:
             self._scored[label, source] += 1

@@ -15,7 +15,7 @@ import torch
 from ..memory.keys import Keys
 from ..memory.records import Kind, Record
 from ..models.learners.base import Learner
-from .answers import Answerer, rank
+from .answers import Answerer, rank, scores_of
 from .inputs import InputReader
 
 Item = dict[str, Any]
@@ -72,7 +72,7 @@ class Reviewer:
         """A label is worth most where two labels are close, or nothing similar is known."""
         if not self._memory.labels:
             return [(1.0, record, {"reason": "unfamiliar", "scores": []}) for record in records]
-        prediction, neighbors = self._answerer.predict(self._keys(records))
+        prediction, neighbors = self._answerer.predict_stored(records)
         rankings = rank(prediction.probabilities, self._memory.labels, 5)
         nearest = neighbors.similarities[:, 0].clamp(0, 1).tolist()
         assessed = []
@@ -80,7 +80,7 @@ class Reviewer:
             margin = ranked[0][1] - (ranked[1][1] if len(ranked) > 1 else 0)
             worth = (1.05 - margin) * (1 - nearest[row]) ** 0.5
             reason = "unfamiliar" if prediction.abstain[row] else "uncertain"
-            assessed.append((worth, records[row], {"reason": reason, "scores": _scores(ranked)}))
+            assessed.append((worth, records[row], {"reason": reason, "scores": scores_of(ranked)}))
         return assessed
 
     def _doubt(self, records: list[Record]) -> list[tuple[float, Record, Item]]:
@@ -93,7 +93,7 @@ class Reviewer:
         open_to_doubt = (labels.counts[examples.classes] > 1) & [not r.confirmed for r in records]
         rows = np.flatnonzero((margins > _SUSPECT_MARGIN) & open_to_doubt)
         return [
-            (margins[row], records[row], {"label": records[row].label, "scores": _scores(ranked)})
+            (margins[row], records[row], {"label": records[row].label, "scores": scores_of(ranked)})
             for row, ranked in zip(rows, rank(probabilities[rows], labels, 5), strict=True)
         ]
 
@@ -109,10 +109,6 @@ class Reviewer:
 
     def _keys(self, records: list[Record]) -> Keys:
         return Keys.stack([r.key for r in records if r.key], self._memory.dimensions)
-
-
-def _scores(ranked: list[tuple[str, float]]) -> list[Item]:
-    return [{"label": label, "probability": probability} for label, probability in ranked]
 
 
 def _varied(units: torch.Tensor, worth: torch.Tensor, count: int) -> Iterator[int]:

@@ -18,7 +18,6 @@ from .worker import Worker
 
 T = TypeVar("T")
 
-_STUCK_SECONDS = 120.0
 _FRESH_SECONDS = 2.0
 _INLINE_BYTES = 32768  # a larger body, or any image, is parsed off the event loop
 _KAFKA_WRITERS = 64
@@ -76,8 +75,9 @@ class Service:
         return status
 
     def unhealthy(self) -> str | None:
-        if time.monotonic() - self.worker.last_turn > _STUCK_SECONDS:
-            return f"The worker has made no progress for {_STUCK_SECONDS:.0f} seconds."
+        limit = self.core.settings.http.stuck_after
+        if time.monotonic() - self.worker.last_turn > limit:
+            return f"The worker has made no progress for {limit:g} seconds."
         return self._supervisor.failure
 
     def unready(self) -> str | None:

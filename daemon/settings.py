@@ -5,7 +5,7 @@ import re
 import socket
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -50,6 +50,8 @@ Seconds = Annotated[PositiveFloat, BeforeValidator(_seconds), Field(allow_inf_na
 Names = Annotated[list[str], BeforeValidator(_names)]
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Share = Annotated[float, Field(ge=0, le=1)]
+MbpaKind = Literal["enc-dec", "replay", "mbpa", "mbpa++"]
+Rate = Annotated[float, Field(gt=0, le=1)]
 
 
 class Section(BaseModel):
@@ -74,7 +76,7 @@ class Section(BaseModel):
 
 
 class EncoderSettings(Section):
-    kind: Literal["text", "image", "pixels", "vae", "vector"] = "text"
+    kind: Literal["text", "image", "pixels", "vae", "vector", "question"] = "text"
     model: str | None = None
     revision: str | None = None
     pooling: Literal["cls", "mean", "max", "lasttoken"] | None = None
@@ -95,20 +97,40 @@ class EncoderSettings(Section):
 
 
 class LearnerSettings(Section):
-    kind: Literal["ridge", "knn", "ensemble", "tanh", "softmax"] = "ridge"
+    kind: Literal["ridge", "knn", "ensemble", "tanh", "softmax", MbpaKind] = "ridge"
     neighbors: Annotated[int, Field(ge=1, le=256)] = 32
     abstain_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.02
     random_features: Annotated[int, Field(ge=0, le=8192)] = 0
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     batch_size: Annotated[int, Field(ge=1, le=1024)] | None = None
-    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    learning_rate: Rate | None = None
     checkpoint_interval: Seconds = 60
     classifiers: Annotated[int, Field(ge=1, le=16384)] = 1024
     selected: PositiveInt = 32
+    preset: Literal["default", "paper"] = "default"
+    model: str | None = None
+    revision: str | None = None
+    pooling: Literal["cls", "mean"] | None = None
+    max_length: Annotated[int, Field(ge=16)] | None = None
+    trained_layers: Annotated[int, Field(ge=0)] | Literal["all"] | None = None
+    head_learning_rate: Rate | None = None
+    replay_every: PositiveInt | None = None
+    replay_size: Annotated[int, Field(ge=1, le=1024)] | None = None
+    adapt: Literal["head", "top", "all"] | None = None
+    adapt_layers: PositiveInt | None = None
+    adapt_steps: PositiveInt | None = None
+    adapt_rate: Rate | None = None
+    adapt_strength: Annotated[float, Field(ge=0, le=1)] | None = None
+    adapt_budget: Seconds | None = None
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.kind in get_args(MbpaKind)
 
 
 class MemorySettings(Section):
     capacity: PositiveInt = 1_000_000
+    write_probability: Rate = 1
 
 
 class LedgerSettings(Section):
@@ -151,6 +173,7 @@ class HttpSettings(Section):
     token: Annotated[SecretStr, AfterValidator(_token)] | None = None
     token_file: Path | None = None
     allow_anonymous: bool = False
+    stuck_after: Seconds = 300
 
 
 class KafkaSettings(Section):
@@ -168,6 +191,7 @@ class KafkaSettings(Section):
     compression: Literal["gzip", "snappy", "lz4", "zstd"] | None = None
     max_record_bytes: Annotated[int, Field(ge=16384)] = 1_000_000
     timeout: Annotated[Seconds, Field(ge=1, le=240)] = 10
+    max_poll_interval: Annotated[Seconds, Field(ge=2)] = 300
     api_version: Annotated[str, Field(pattern=r"^\d+(\.\d+){1,2}$")] | None = None
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     ssl_cafile: FilePath | None = None
@@ -208,7 +232,7 @@ class Settings(Section):
     state_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("everlearn-state")
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: PositiveInt | None = None
-    task: Literal["classify"] = "classify"
+    task: Literal["classify", "qa"] = "classify"
     encoder: EncoderSettings = EncoderSettings()
     learner: LearnerSettings = LearnerSettings()
     memory: MemorySettings = MemorySettings()
@@ -219,6 +243,27 @@ class Settings(Section):
     log: LogSettings = LogSettings()
     http: HttpSettings = HttpSettings()
     kafka: KafkaSettings = KafkaSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_task(cls, values: Any) -> Any:
+        """Question answering has its own defaults."""
+        if isinstance(values, dict) and values.get("task") == "qa":
+            encoder, learner = dict(values.get("encoder", {})), dict(values.get("learner", {}))
+            if encoder.get("kind", "text") == "text":
+                encoder["kind"] = "question"
+            values = values | {"encoder": encoder, "learner": {"kind": "mbpa++"} | learner}
+        return values
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.task == "qa") != (self.encoder.kind == "question"):
+            raise ValueError("the task qa goes with the question encoder, and only with that")
+        if self.task == "qa" and not self.learner.fine_tunes:
+            raise ValueError("the task qa needs the learner enc-dec, replay, mbpa or mbpa++")
+        if self.learner.fine_tunes and self.encoder.kind not in ("text", "question"):
+            raise ValueError(f"the learner {self.learner.kind} needs the text encoder")
+        return self
 
 
 def is_loopback(host: str) -> bool:

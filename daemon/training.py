@@ -1,12 +1,14 @@
 """Feeds a gradient learner from the ledger, and keeps its checkpoint."""
 
 import logging
+import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..memory.checkpoints import read_checkpoint, write_checkpoint
-from ..memory.errors import StateError
-from ..models.learners.gradient import GradientLearner, Weights
+from ..memory.errors import EverlearnError, StateError
+from ..models.learners.gradient import GradientLearner, Step, Weights
 from .metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -32,12 +34,20 @@ class Trainer:
         self.position = self._saved = self._restore()
         self._saved_at = self._waiting_since = time.monotonic()
         self._recover_to = self._ledger.counter("position")
-        self._waiting = 0
+        self._waiting = 0  # examples, counted up to a batch
+        # The batch in hand: its steps, where it ends, and how many of it could be used.
+        self._steps: Iterator[Step | None] | None = None
+        self._reach = self._learned = 0
+        self._sound = True
         self.look_ahead()
 
     @property
     def pending(self) -> bool:
         return self._waiting > 0
+
+    @property
+    def in_step(self) -> bool:
+        return self._steps is not None
 
     @property
     def has_full_batch(self) -> bool:
@@ -46,7 +56,7 @@ class Trainer:
     @property
     def due(self) -> bool:
         waited = time.monotonic() - self._waiting_since >= _REMAINDER_SECONDS
-        return self.has_full_batch or (self.pending and waited)
+        return self.in_step or self.has_full_batch or (self.pending and waited)
 
     @property
     def recovered(self) -> bool:
@@ -64,16 +74,52 @@ class Trainer:
         self._metrics.training_lag.set(head - self.position)
 
     def step(self) -> int:
-        """Train on the next batch, and return its size."""
-        stored, position = self._ledger.labeled_after(self.position, self._learner.batch_size)
+        """Go on with the batch in hand or start the next. Returns its size once it is done."""
+        if not self._sound:
+            raise EverlearnError("Training has failed. Start again, to go on from the checkpoint.")
+        if self._steps is None:
+            stored, self._reach = self._ledger.labeled_after(
+                self.position, self._learner.batch_size
+            )
+            self._steps = self._learner.train(self._learner.memory.examples(stored), self._reach)
+            self._learned = 0
+        self._sound = False  # if this raises, the weights fit no position and must not be saved
         with self._metrics.time("train"):
-            self._learner.train(self._learner.memory.examples(stored))
-        self.position, self._waiting_since = position, time.monotonic()
+            for step in self._steps:
+                if step is None:
+                    self._sound = True
+                    return 0
+                self._count(step)
+        self._sound = True
+        size = self._waiting
+        if self._learned < size:
+            log.warning(
+                "Skipped %d examples whose answer is not in their context.", size - self._learned
+            )
+            self._metrics.errors.labels("unusable_answer").inc(size - self._learned)
+        self._steps, self.position, self._waiting_since = None, self._reach, time.monotonic()
         self.look_ahead()
-        return len(stored)
+        return size
+
+    def _count(self, step: Step) -> None:
+        self._learned += step.examples if step.kind == "stream" else 0
+        outcome = step.kind
+        if step.loss is not None and not math.isfinite(step.loss):
+            log.warning("Skipped a training step whose loss was not finite.")
+            outcome = "skipped"
+        elif step.loss is not None:
+            self._metrics.loss.labels(step.kind).set(step.loss)
+        self._metrics.steps.labels(outcome).inc()
+        self._metrics.trained.labels(outcome).inc(step.examples)
+
+    def close(self) -> None:
+        if self._sound:
+            while self.in_step:
+                self.step()
+            self.save()
 
     def save_if_due(self) -> None:
-        if time.monotonic() - self._saved_at >= self._interval:
+        if not self.in_step and time.monotonic() - self._saved_at >= self._interval:
             self.save()
 
     def save(self) -> None:

@@ -35,6 +35,7 @@ class Worker:
         self.core = core
         self.last_turn = time.monotonic()
         self._tokens = core.settings.queue.batch_tokens
+        self._request_tokens = self._tokens // core.learner.request_cost
         self._requests: JobQueue[Request] = JobQueue(core.settings.queue.capacity)
         self._events: JobQueue[Stamped] = JobQueue(core.settings.queue.capacity)
         self._tasks: deque[tuple[Steps[Any], Future[Any]]] = deque()
@@ -47,7 +48,9 @@ class Worker:
 
     def answer(self, requests: Sequence[Request], force: bool = False) -> list[Future[list[Reply]]]:
         """`force` is for callers that bound their own work in flight, and is never refused."""
-        return self._put(self._requests, [Job(p) for p in slices(requests, self._tokens)], force)
+        return self._put(
+            self._requests, [Job(p) for p in slices(requests, self._request_tokens)], force
+        )
 
     def learn(self, events: Sequence[Stamped]) -> list[Future[None]]:
         return self._put(self._events, [Job(part) for part in slices(events, self._tokens)], False)
@@ -117,7 +120,7 @@ class Worker:
 
     @property
     def _can_learn(self) -> bool:
-        return bool(self._events) and not self.core.scrubber.running
+        return bool(self._events) and self.core.writable
 
     @property
     def _busy(self) -> bool:
@@ -147,7 +150,7 @@ class Worker:
 
     def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
         with self._wake:
-            jobs = queue.take(self._tokens)
+            jobs = queue.take(self._request_tokens if queue is self._requests else self._tokens)
         self._in_hand = [job.future for job in jobs]
         stage = "request_queue" if queue is self._requests else "event_queue"
         for job in jobs:

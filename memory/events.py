@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .questions import Answer
+
 
 @dataclass(frozen=True, slots=True)
 class Input:
@@ -23,6 +25,7 @@ class Upsert:
     label: str | None = None
     subject: str | None = None
     confirmed: bool | None = None  # someone has checked the label, so review leaves it alone
+    answer: Answer | None = None  # goes with the label, in question answering
 
     @property
     def kind(self) -> str:
@@ -37,7 +40,7 @@ class Remember:
 
     id: str
     input: Input
-    answer: str | None
+    served: str | None  # the label, or the answer's text
     subject: str | None = None
     kind = "remember"
 

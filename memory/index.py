@@ -97,6 +97,9 @@ class KeyIndex:
             slots = slots[np.argpartition(self._rows["priority"][slots], count)[:count]]
         return self._rows["number"][slots[np.argsort(self._rows["priority"][slots])]]
 
+    def numbers(self) -> Ints:
+        return self._rows["number"][self._alive()]
+
     def get(self, numbers: Ints) -> Examples:
         """Those of the examples that are here."""
         slots = [self._slots[number] for number in numbers.tolist() if number in self._slots]

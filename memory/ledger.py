@@ -29,8 +29,8 @@ CREATE TABLE IF NOT EXISTS examples (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, priority INTEGER NOT NULL,
     position INTEGER NOT NULL, digest BLOB, input_stamp BLOB NOT NULL, remembered INTEGER NOT NULL,
     sent_label TEXT, label_stamp BLOB NOT NULL, label TEXT, confirmed INTEGER NOT NULL,
-    subject TEXT, subject_stamp BLOB NOT NULL, answer TEXT, answer_stamp BLOB NOT NULL,
-    kind INTEGER NOT NULL, stamp BLOB NOT NULL);
+    answer TEXT, subject TEXT, subject_stamp BLOB NOT NULL,
+    served TEXT, served_stamp BLOB NOT NULL, kind INTEGER NOT NULL, stamp BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS inputs (
     number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS by_label ON examples (kind, label, priority);
@@ -43,7 +43,8 @@ _FIELDS = [field.name for field in fields(Record) if field.name != "key"]
 _COLUMNS = [*_FIELDS, "kind", "stamp"]
 _columns_of = attrgetter(*_COLUMNS)
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
-_STORED = "SELECT number, label, priority, unit, norm FROM examples JOIN inputs USING (number)"
+_JOINED = "FROM examples JOIN inputs USING (number)"
+_STORED = f"SELECT number, label, priority, unit, norm, answer {_JOINED}"
 _OF_LABEL = f"kind = {Kind.LABELED} AND label = ?"
 _AFTER = f"kind = {Kind.LABELED} AND position > ? ORDER BY position LIMIT ?"
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
@@ -200,6 +201,10 @@ class Ledger:
     def payloads(self, numbers: Sequence[int]) -> dict[int, bytes]:
         return dict(self._among("SELECT number, payload FROM inputs", "number", numbers))
 
+    def contents(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, str, str | None]]:
+        """Number, payload, label and answer."""
+        return self._among(f"SELECT number, payload, label, answer {_JOINED}", "number", numbers)
+
     def label_counts(self) -> dict[str, int]:
         query = "SELECT label, count(*) FROM examples WHERE kind = ? GROUP BY label"
         return dict(self._db.execute(query, [Kind.LABELED]))
@@ -247,4 +252,4 @@ def _records(rows: Iterable[Any]) -> list[Record]:
 
 
 def _stored(rows: Iterable[Any]) -> list[Stored]:
-    return [Stored(number, label, priority, Key(*key)) for number, label, priority, *key in rows]
+    return [Stored(row[0], row[1], row[2], Key(row[3], row[4]), row[5]) for row in rows]

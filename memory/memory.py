@@ -1,6 +1,7 @@
 """The memory: a bounded share of the ledger's labelled examples, ready for search."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,18 +14,37 @@ from .records import Stored
 _NO_CUTOFF = np.iinfo(np.int64).max
 
 
+class Content(NamedTuple):
+    """A stored example, for a learner that reads more than its key."""
+
+    number: int
+    value: Any
+    label: str
+    answer: str | None
+
+
 class Memory:
     """Labels share the capacity evenly, and each holds its examples of lowest priority.
 
     What is held therefore depends on what the ledger holds, not on how it got there.
     """
 
-    def __init__(self, ledger: Ledger, dimensions: int, capacity: int, gpu: int | None) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        decode: Callable[[bytes], Any],
+        dimensions: int,
+        gpu: int | None,
+        capacity: int,
+        write_probability: float,
+    ) -> None:
         self.ledger = ledger
         self.dimensions = dimensions
         self.labels = Labels()
         self.index = KeyIndex(dimensions, gpu)
+        self._decode = decode
         self._capacity = capacity
+        self._write_probability = write_probability
         # By class: how many are held, and the priority below which all of them are.
         self._held: Ints = np.zeros(0, np.int64)
         self._cutoffs: Ints = np.zeros(0, np.int64)
@@ -62,6 +82,19 @@ class Memory:
             Keys.stack([example.key for example in stored], self.dimensions),
         )
 
+    def contents(self, numbers: Sequence[int]) -> list[Content]:
+        found = {
+            number: Content(number, self._decode(payload), label, answer)
+            for number, payload, label, answer in self.ledger.contents(numbers)
+        }
+        return [found[number] for number in numbers]
+
+    def sample(self, count: int, generator: np.random.RandomState, position: int) -> Ints:
+        """For replay: a uniform draw from the held examples that had come by a ledger position."""
+        numbers = self.index.numbers()
+        numbers = np.sort(numbers[numbers <= position])
+        return generator.permutation(numbers)[:count]
+
     def _classes_of(self, labels: list[str]) -> Ints:
         classes = self.labels.classes_of(labels)
         if new := len(self.labels.counts) - len(self._held):
@@ -71,7 +104,8 @@ class Memory:
 
     def _quotas(self) -> Ints:
         """An equal share for each label; what small labels leave goes to the large ones."""
-        counts = self.labels.counts
+        # Priorities are hashes, so a label's lowest share of them is a random share of it.
+        counts = np.ceil(self.labels.counts * self._write_probability).astype(np.int64)
         if counts.sum() <= self._capacity:
             return counts
         ascending = np.sort(counts)

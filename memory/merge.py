@@ -25,8 +25,9 @@ class Scored(NamedTuple):
     """A served answer that has met its label."""
 
     priority: int
+    served: str | None  # under its current name
     label: str
-    correct: bool
+    answer: str | None
     delay: float
 
 
@@ -49,6 +50,7 @@ class _Draft:
     first_digest: bytes | None
     first_key: Key | None
     first_label: str | None
+    first_answer: str | None
     written_kind: Kind | None  # None while it has no row
     input: Input | None = None
 
@@ -92,6 +94,7 @@ class Merge:
                     record.confirmed = (
                         record.confirmed if event.confirmed is None else event.confirmed
                     )
+                    record.answer = event.answer.stored() if event.answer else None
                     won = True
             case Unlabel():
                 won = self._set_label(record, None, stamp)
@@ -119,7 +122,7 @@ class Merge:
     def _set_label(self, record: Record, label: str | None, stamp: Stamp) -> bool:
         if stamp <= record.label_stamp:
             return False
-        record.sent_label, record.label_stamp = label, stamp
+        record.sent_label, record.label_stamp, record.answer = label, stamp, None
         before, record.label = record.label, self._ledger.rules.resolve(label, stamp)
         record.confirmed &= record.label == before
         return True
@@ -131,21 +134,21 @@ class Merge:
             self._set_input(draft, event.input, stamp, remembered=True)
         # One score an id. An answer given after the label was known would flatter the model.
         known = record.label is not None and record.label_stamp < stamp
-        if event.answer is not None and record.answer_stamp == NEVER and not known:
-            record.answer, record.answer_stamp = event.answer, stamp
+        if event.served is not None and record.served_stamp == NEVER and not known:
+            record.served, record.served_stamp = event.served, stamp
             won = True
         return won
 
     def _score(self, record: Record) -> None:
-        if record.answer is None or record.label is None:
+        if record.served is None or record.label is None:
             return
-        if record.label_stamp > record.answer_stamp:
-            answer = self._ledger.rules.resolve(record.answer, record.answer_stamp)
-            delay = (time_of(record.label_stamp) - time_of(record.answer_stamp)) / 1e6
+        if record.label_stamp > record.served_stamp:
+            served = self._ledger.rules.resolve(record.served, record.served_stamp)
+            delay = (time_of(record.label_stamp) - time_of(record.served_stamp)) / 1e6
             self._changes.scored.append(
-                Scored(record.priority, record.label, answer == record.label, delay)
+                Scored(record.priority, served, record.label, record.answer, delay)
             )
-        record.answer = None
+        record.served = None
 
     def _erased_until(self, record: Record, subject: str | None, stamp: Stamp) -> int:
         """Up to when events for a record are erased, counting the subject that one names."""
@@ -213,14 +216,16 @@ class Merge:
         """Count a change. A repeat of the same input and label keeps its place in the order."""
         self._position += 1
         draft = self._edit(record.id)
-        unchanged = (record.digest, record.label) == (draft.first_digest, draft.first_label)
-        if not (unchanged and record.position):
+        first = (draft.first_digest, draft.first_label, draft.first_answer)
+        if (record.digest, record.label, record.answer) != first or not record.position:
             record.position = self._position
 
     def _open(self, records: Iterable[Record]) -> list[Record]:
         """Track records read from the ledger. One that is tracked already is the newer copy."""
         return [
-            self._drafts.setdefault(r.id, _Draft(r, r.digest, r.key, r.label, r.kind)).record
+            self._drafts.setdefault(
+                r.id, _Draft(r, r.digest, r.key, r.label, r.answer, r.kind)
+            ).record
             for r in records
         ]
 
@@ -228,7 +233,7 @@ class Merge:
         draft = self._drafts.get(example_id)
         if draft is None:
             record = Record(0, example_id, priority_of(example_id))
-            draft = self._drafts[example_id] = _Draft(record, None, None, None, None)
+            draft = self._drafts[example_id] = _Draft(record, None, None, None, None, None)
         self._unwritten[example_id] = draft
         return draft
 
@@ -274,9 +279,16 @@ class Merge:
     def _collect_changes(self) -> None:
         for draft in self._drafts.values():
             record, key, label = draft.record, draft.first_key, draft.first_label
-            if (record.key, record.label) == (key, label):
+            if (record.key, record.label, record.answer, record.digest) == (
+                key,
+                label,
+                draft.first_answer,
+                draft.first_digest,
+            ):
                 continue
             if key is not None and label is not None:
-                self._changes.removed.append(Stored(record.number, label, record.priority, key))
+                self._changes.removed.append(
+                    Stored(record.number, label, record.priority, key, draft.first_answer)
+                )
             if stored := record.stored():
                 self._changes.added.append(stored)

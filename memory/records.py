@@ -24,6 +24,7 @@ class Stored(NamedTuple):
     label: str
     priority: int
     key: Key
+    answer: str | None
 
 
 def priority_of(example_id: str) -> int:
@@ -46,10 +47,11 @@ class Record:
     label_stamp: Stamp = NEVER
     label: str | None = None  # `sent_label` after the rename and retire rules
     confirmed: bool = False
+    answer: str | None = None  # in question answering, what the label really is
     subject: str | None = None
     subject_stamp: Stamp = NEVER
-    answer: str | None = None  # served for this id and not yet scored
-    answer_stamp: Stamp = NEVER
+    served: str | None = None  # the answer given for this id, and not yet scored
+    served_stamp: Stamp = NEVER
     key: Key | None = None
 
     @property
@@ -66,15 +68,16 @@ class Record:
     def stored(self) -> Stored | None:
         if self.key is None or self.label is None:
             return None
-        return Stored(self.number, self.label, self.priority, self.key)
+        return Stored(self.number, self.label, self.priority, self.key, self.answer)
 
     def erase(self, until: int) -> None:
         """Drop each part that was set at or before a time."""
         if time_of(self.input_stamp) <= until:
             self.digest, self.key, self.input_stamp, self.remembered = None, None, NEVER, False
         if time_of(self.label_stamp) <= until:
-            self.sent_label, self.label, self.label_stamp, self.confirmed = None, None, NEVER, False
+            self.sent_label, self.label, self.answer = None, None, None
+            self.label_stamp, self.confirmed = NEVER, False
         if time_of(self.subject_stamp) <= until:
             self.subject, self.subject_stamp = None, NEVER
-        if time_of(self.answer_stamp) <= until:
-            self.answer, self.answer_stamp = None, NEVER
+        if time_of(self.served_stamp) <= until:
+            self.served, self.served_stamp = None, NEVER

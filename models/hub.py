@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,14 +80,17 @@ def loading(snapshot: Snapshot) -> Iterator[None]:
         ) from error
 
 
-def load_network(snapshot: Snapshot, auto_class: Any) -> tuple[Any, list[torch.Tensor]]:
+def load_network(
+    snapshot: Snapshot, auto_class: Any, optional: Sequence[str] = ()
+) -> tuple[Any, list[torch.Tensor]]:
     """The network, and those of its weights that came from the files and not from chance."""
     network, report = auto_class.from_pretrained(
         snapshot.folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
     )
     weights = dict(network.named_parameters())
     # A pooler is often left out of a checkpoint. Any other gap would give new keys at each start.
-    missing = sorted(n for n in report["missing_keys"] if n in weights and "pooler" not in n)
+    missing = sorted(report["missing_keys"] & weights.keys())
+    missing = [name for name in missing if not any(part in name for part in ("pooler", *optional))]
     if missing:
         raise ModelError(f"The model {snapshot.name} lacks weights, such as {missing[0]}.")
     loaded = [weight for name, weight in weights.items() if name not in report["missing_keys"]]

@@ -20,6 +20,9 @@ def predict(
     file: Annotated[
         Path | None, Option(help="Classify each row of a file, an image, or a folder of images.")
     ] = None,
+    context: Annotated[
+        str | None, Option(help="For question answering: the passage that the texts ask about.")
+    ] = None,
     top_k: Annotated[int, Option(help="How many labels to score.")] = 3,
     explain: Annotated[bool, Option(help="Show the nearest stored examples.")] = False,
     adapt: Annotated[bool, Option(help="Adapt to the input's neighbours.")] = True,

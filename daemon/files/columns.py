@@ -10,8 +10,9 @@ from .rows import Columns, FileError
 
 log = logging.getLogger(__name__)
 
-INPUTS = ("text", "vector", "image")
-FIELDS = ("id", *INPUTS, "label", "subject", "op", "to")
+INPUTS = ("text", "vector", "image", "context")
+FIELDS = ("id", *INPUTS, "label", "subject", "op", "to", "question", "answer")
+QUESTION_FIELDS = {"context", "question", "answer"}
 _SYNONYMS = {
     "text": ("message", "sentence", "utterance", "body"),
     "label": ("category", "intent", "class"),
@@ -65,7 +66,7 @@ class Selection:
                 )
         self._require_input(header, places)
         self._require_label(header, places)
-        if "label" not in places and "label" not in self.chosen and "op" not in places:
+        if places.keys().isdisjoint(("label", "answer", "op")) and "label" not in self.chosen:
             # A nameless first column is a row number; a nameless later one could be anything.
             unused = [
                 name
@@ -83,9 +84,8 @@ class Selection:
     def match_objects(self, keys: Sequence[str]) -> dict[str, int]:
         """Map each field to its place among all the keys that a file's JSON objects have."""
         places = self._match(keys)
-        if "context" not in keys:
-            self._require_input(keys, places)
-            self._require_label(keys, places)
+        self._require_input(keys, places)
+        self._require_label(keys, places)
         return places
 
     def _match(self, names: Sequence[str]) -> dict[str, int]:
@@ -106,8 +106,13 @@ class Selection:
             if found:
                 places[field] = found[0]
 
+        # Beside a text or alone, these are only other columns of an export.
+        present = set(map(normalize, names))
+        asks = {"context", "question"} <= present and chosen.keys().isdisjoint(INPUTS)
+        unread = {"context", "question"} if present == {"id", "answer"} else QUESTION_FIELDS
         for field in FIELDS:
-            find(field, [field])
+            if (asks and "text" not in present) or field not in unread:
+                find(field, [field])
         if places.keys().isdisjoint(INPUTS):
             find("text", _SYNONYMS["text"])
         find("label", _SYNONYMS["label"])
@@ -117,7 +122,7 @@ class Selection:
         if "op" in places or not places.keys().isdisjoint(INPUTS):
             return
         remedy = "Name it with --text-column (or --vector-column)"
-        if "id" in places and "label" in places:
+        if "id" in places and not places.keys().isdisjoint(("label", "answer")):
             if len(_named(names)) <= 2 or self.columns.text == "":
                 return
             remedy += ", or pass --text-column '' if the rows only label earlier examples"

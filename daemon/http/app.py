@@ -63,6 +63,8 @@ def create_app(service: Service) -> FastAPI:
 def _api(service: Service) -> APIRouter:
     core, settings = service.core, service.core.settings
 
+    answer = schemas.SpanAnswer if settings.task == "qa" else schemas.Answer
+
     async def guard(request: Request) -> None:
         check_caller(settings.http, request.headers)
 
@@ -83,7 +85,7 @@ def _api(service: Service) -> APIRouter:
 
     @api.post(
         "/predict",
-        response_model=schemas.Answer | list[schemas.Answer | schemas.Failure],
+        response_model=answer | list[answer | schemas.Failure],  # type: ignore[valid-type]
         openapi_extra=schemas.body_of(schemas.Request, {"text": "Is it on its way?"}),
     )
     async def predict(request: Request) -> Response:

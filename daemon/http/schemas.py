@@ -14,10 +14,18 @@ class _WithInput(BaseModel):
     text: str | None = None
     image: str | None = Field(None, description="Base64 PNG, JPEG or WebP, or a data URI.")
     vector: list[float] | None = None
+    context: str | None = Field(None, description="With `question`, for question answering.")
+    question: str | None = None
     subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
 
 
+class GivenAnswer(BaseModel):
+    text: str
+    start: int | None = None
+
+
 class Event(_WithInput):
+    answer: GivenAnswer | str | None = None
     op: Literal["unlabel", "forget", "rename", "retire"] | None = None
     label: str | int | None = None
     confirmed: bool | None = Field(None, description="Review no longer doubts this label.")
@@ -70,6 +78,28 @@ class Answer(Shape):
     abstain: bool
     scores: list[Score]
     neighbors: list[Neighbor] = Field(default_factory=list, description="With `explain`.")
+    adapted: bool | None = Field(None, description="From the MbPA learners.")
+    model_version: int
+
+
+class Span(Shape):
+    text: str
+    start: int
+    end: int
+
+
+class NeighborQuestion(Shape):
+    id: str
+    similarity: float
+
+
+class SpanAnswer(Shape):
+    id: str | None
+    answer: Span
+    confidence: float
+    abstain: bool
+    adapted: bool
+    neighbors: list[NeighborQuestion] = Field(default_factory=list, description="With `explain`.")
     model_version: int
 
 

@@ -78,7 +78,10 @@ def open_client(kind: Callable[..., T], settings: KafkaSettings, **options: Any)
         return client.result(settings.timeout + _RETRY_SECONDS)
     except Exception as error:
         for each in networks:
-            each.close()
+            # A producer connects on the thread above, which may still be polling; wake it.
+            with contextlib.suppress(RuntimeError):
+                each.close()
+            each.wakeup()
         if isinstance(error, TimeoutError):
             raise errors.KafkaTimeoutError("no answer to the handshake") from None
         raise

@@ -1,10 +1,11 @@
 """Answers the requests topic, sharing it with other replicas through a consumer group."""
 
 import threading
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
-from kafka import KafkaConsumer, errors
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
 from ..calls import Reply
 from ..errors import RequestError
@@ -18,6 +19,7 @@ from .records import event_record, stamp_of
 from .replies import ReplySender
 
 _POLL_RECORDS = 256
+_POLL_SECONDS = 0.5
 
 
 class Responder:
@@ -27,22 +29,40 @@ class Responder:
         self._settings = worker.core.settings.kafka
         self._publisher = publisher
         self._stop = stop
+        self._early: list[Any] = []
         self._replies = ReplySender(self._settings, publisher, self._core.metrics, stop)
 
     def run(self) -> None:
         consumer = patiently(self._settings, self._stop, self._connect)
         poller = Poller(consumer, self._stop, nap=0.01)
+        answered: dict[TopicPartition, OffsetAndMetadata] = {}
         try:
             while not self._stop.is_set():
-                if records := poller.poll(_POLL_RECORDS):
-                    self._replies.send(records, self._answer(records))
-                    consumer.commit_async(callback=log_failed_commit)
+                records, self._early = self._early or poller.poll(_POLL_RECORDS), []
+                if records:
+                    self._replies.send(records, self._answer(records, consumer))
+                    answered = {
+                        TopicPartition(r.topic, r.partition): OffsetAndMetadata(
+                            r.offset + 1, "", -1
+                        )
+                        for r in records
+                    }
+                    consumer.commit_async(answered, log_failed_commit)
             try:
-                consumer.commit(timeout_ms=2000)
+                consumer.commit(answered, timeout_ms=2000)
             except errors.KafkaError as error:
                 log_failed_commit(None, error)
         finally:
             consumer.close(autocommit=False, timeout_ms=1000)
+
+    def _wait(self, futures: list[Future[list[Reply]]], consumer: KafkaConsumer) -> None:
+        """However long the answers take, keep polling, or the group would drop this member."""
+        while wait(futures, _POLL_SECONDS).not_done:
+            consumer.pause(*consumer.assignment())
+            # A partition that is assigned during the poll is not yet paused.
+            self._early += [r for records in consumer.poll(0, 1).values() for r in records]
+        if paused := consumer.paused():
+            consumer.resume(*paused)
 
     def _connect(self) -> KafkaConsumer:
         consumer = open_consumer(
@@ -52,13 +72,15 @@ class Responder:
             fetch_max_wait_ms=250,
             session_timeout_ms=10_000,  # how long a killed replica's requests wait
             heartbeat_interval_ms=2000,
+            max_poll_interval_ms=int(self._settings.max_poll_interval * 1000),
         )
         consumer.subscribe([self._settings.requests_topic])
         return consumer
 
-    def _answer(self, records: list[Any]) -> list[Reply]:
+    def _answer(self, records: list[Any], consumer: KafkaConsumer) -> list[Reply]:
         exchange = Exchange(self._core, [self._decode(record) for record in records])
         futures = self._worker.answer(exchange.requests, force=True)
+        self._wait(futures, consumer)
         exchange.fill([reply for future in futures for reply in future.result()])
         events = exchange.to_remember([stamp_of(record) for record in records])
         outgoing = [event_record(self._settings.examples_topic, *each) for each in events]

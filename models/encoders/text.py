@@ -1,10 +1,9 @@
 """The `text` encoder: any Hugging Face text model, frozen, with its own pooling."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 from transformers import (
     MODEL_FOR_TEXT_ENCODING_MAPPING,
     AutoConfig,
@@ -14,12 +13,11 @@ from transformers import (
 )
 
 from ..hub import Snapshot, load_network, loading
+from ..tokens import most_tokens, padded, passes
 from .base import Encoder, identity_of
 from .pooling import Pooling, read_config
 
 _DEFAULT_LENGTH = 512
-_PASS_TOKENS = 4096
-_PADDING_TOKENS = 48  # about what one more pass through the network costs on a CPU
 _PROBE = "Café, HELLO world 42"  # tells apart tokenizers that differ in case or accents
 
 
@@ -49,8 +47,7 @@ class TextEncoder(Encoder):
             self._lower = bool(own.get("do_lower_case"))
             self._max_length = min(
                 max_length or own.get("max_seq_length") or _DEFAULT_LENGTH,
-                self._tokenizer.model_max_length,
-                _positions(self._network),
+                most_tokens(self._network, self._tokenizer),
             )
             self.dimensions = self.encode([_PROBE]).shape[1]
         self.description = {
@@ -72,9 +69,9 @@ class TextEncoder(Encoder):
     @torch.inference_mode()
     def encode(self, values: Sequence[str]) -> torch.Tensor:
         tokens = self._tokenize(values)
-        passes = list(_passes([len(ids) for ids in tokens]))
-        vectors = torch.cat([self._run([tokens[row] for row in rows]) for rows in passes])
-        return vectors.cpu()[torch.tensor([row for rows in passes for row in rows]).argsort()]
+        groups = list(passes([len(ids) for ids in tokens]))
+        vectors = torch.cat([self._run([tokens[row] for row in rows]) for rows in groups])
+        return vectors.cpu()[torch.tensor([row for rows in groups for row in rows]).argsort()]
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
         texts = [text.strip().lower() if self._lower else text.strip() for text in texts]
@@ -82,34 +79,8 @@ class TextEncoder(Encoder):
         return [ids or [0] for ids in found]  # a tokenizer may drop every character
 
     def _run(self, tokens: list[list[int]]) -> torch.Tensor:
-        rows = [torch.tensor(ids) for ids in tokens]
-        ids = pad_sequence(rows, True, self._tokenizer.pad_token_id or 0).to(self._device)
-        mask = pad_sequence([torch.ones_like(row) for row in rows], True).to(self._device)
+        ids = padded(tokens, self._tokenizer.pad_token_id or 0, self._device)
+        mask = padded([[1] * len(row) for row in tokens], 0, self._device)
         hidden = self._network(input_ids=ids, attention_mask=mask).last_hidden_state
         vectors: torch.Tensor = self._pooling(hidden, mask)
         return vectors
-
-
-def _positions(network: Any) -> int:
-    """The longest input that the network has positions for."""
-    limit: int = getattr(network.config, "max_position_embeddings", None) or -1
-    if limit < 0:
-        return 2**31
-    # RoBERTa and its kin start to count after the padding index.
-    table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
-    skipped: int | None = getattr(table, "padding_idx", None)
-    return limit if skipped is None else limit - skipped - 1
-
-
-def _passes(lengths: list[int]) -> Iterator[list[int]]:
-    """Group rows of like length, so that little of the work goes into padding."""
-    rows: list[int] = []
-    real = 0
-    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
-        padded = len(rows) * lengths[row]
-        if rows and (padded - real > _PADDING_TOKENS or padded >= _PASS_TOKENS):
-            yield rows
-            rows, real = [], 0
-        rows.append(row)
-        real += lengths[row]
-    yield rows

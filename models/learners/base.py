@@ -1,8 +1,8 @@
 """What every learner provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -11,9 +11,15 @@ from ...memory.keys import Keys
 from ...memory.memory import Memory
 
 
+class Queries(NamedTuple):
+    keys: Keys
+    values: Sequence[Any] = ()  # the inputs themselves, for a learner that needs them
+
+
 class Prediction(NamedTuple):
     probabilities: torch.Tensor  # queries by classes; a class that is not in use has 0
     abstain: torch.Tensor
+    adapted: list[bool] | None = None  # from a learner whose adaptation can run out of time
 
 
 class Learner(ABC):
@@ -21,6 +27,10 @@ class Learner(ABC):
 
     # Whether a removed example leaves no trace in the model.
     unlearns_exactly: ClassVar[bool]
+    # Whether it reads the inputs themselves, and not just their keys.
+    needs_inputs: ClassVar[bool] = False
+    # The work of an adapted answer, as a multiple of encoding its input.
+    request_cost = 1
 
     def __init__(self, memory: Memory, device: torch.device, neighbors: int) -> None:
         self.memory = memory
@@ -32,7 +42,7 @@ class Learner(ABC):
         """Take in a change to the labelled examples."""
 
     @abstractmethod
-    def predict(self, keys: Keys, neighbors: Neighbors, adapt: bool) -> Prediction:
+    def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
         """Changes nothing that a later answer depends on."""
 
     @abstractmethod

@@ -7,7 +7,6 @@ score, and only in the classifiers that it picks, so a new label disturbs no oth
 import torch
 from torch import Tensor
 
-from ...memory.index import Examples
 from ...memory.keys import Keys
 from .knn import Knn
 from .signs import SignLearner, scaled_tanh, tanh_slope
@@ -54,8 +53,8 @@ class Ensemble(SignLearner):
             sums = torch.cat(parts)[order.argsort()].view(*picks.shape, outputs)
         return (shares[:, :, None] * scaled_tanh(self._decay * sums)).sum(dim=1)
 
-    def _step(self, batch: Examples, targets: Tensor, share: float) -> None:
-        inputs, picks, shares = self._select(batch.keys)
+    def _gradients(self, keys: Keys, targets: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, picks, shares = self._select(keys)
         touched = targets[:, None] * len(self._keys) + picks
         rows, places = touched.unique(return_inverse=True)
         weights = self._weights.view(-1, inputs.shape[1])[rows]
@@ -63,4 +62,4 @@ class Ensemble(SignLearner):
         # The loss is minus the true label's output. Only signs count, so it needs no averaging.
         pulls = inputs.new_zeros(len(inputs), len(rows))
         pulls.scatter_(1, places, -shares * tanh_slope(sums))
-        self._descend(rows, pulls.T @ inputs, share)
+        return rows, pulls.T @ inputs

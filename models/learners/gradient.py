@@ -4,18 +4,18 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ...memory.index import Examples, Neighbors
-from ...memory.keys import Keys
-from .base import Learner, Prediction
-from .calibration import MIN_SAMPLE, Calibration, Calibrator
+from ...memory.index import Examples
+from .base import Learner
 from .knn import Knn
 
-_SAMPLE = 1024
-_STEP = 128
+
+class Step(NamedTuple):
+    kind: str  # stream or replay
+    examples: int
+    loss: float | None = None  # not finite if the step was skipped
 
 
 class Weights(NamedTuple):
@@ -39,7 +39,7 @@ class GradientLearner(Learner):
         self.batch_size = batch_size
         self.outputs: list[str] = []
         self._voter = voter
-        self._temperature: float | None = None
+        self.position = 0  # how far into the ledger the batch in training reaches
 
     @property
     @abstractmethod
@@ -53,11 +53,8 @@ class GradientLearner(Learner):
     def _keep_outputs(self, kept: Tensor) -> None: ...
 
     @abstractmethod
-    def _step(self, batch: Examples, targets: Tensor, share: float) -> None:
+    def _step(self, batch: Examples, targets: Tensor, share: float) -> Iterator[Step | None]:
         """One step, scaled by the `share` of a full batch that this one is."""
-
-    @abstractmethod
-    def _outputs_for(self, keys: Keys) -> Tensor: ...
 
     @abstractmethod
     def _tensors(self) -> dict[str, Tensor]: ...
@@ -65,8 +62,13 @@ class GradientLearner(Learner):
     @abstractmethod
     def _restore(self, tensors: dict[str, Tensor]) -> None: ...
 
-    def train(self, batch: Examples) -> None:
-        """The engine calls this with the labelled examples, once each, in the ledger's order."""
+    def train(self, batch: Examples, position: int) -> Iterator[Step | None]:
+        """The engine calls this with the labelled examples, once each, in the ledger's order.
+
+        It yields each step that it has taken, and None in the middle of a long one. Requests may
+        come at any yield, but no update does.
+        """
+        self.position = position
         labels = [self.memory.labels.names[number] for number in batch.classes.tolist()]
         places = {label: place for place, label in enumerate(self.outputs)}
         for label in labels:
@@ -75,7 +77,7 @@ class GradientLearner(Learner):
                 self.outputs.append(label)
                 self._add_output(label)
         targets = torch.tensor([places[label] for label in labels], device=self.device)
-        self._step(batch, targets, len(labels) / self.batch_size)
+        return self._step(batch, targets, len(labels) / self.batch_size)
 
     def save(self) -> Weights:
         return Weights(list(self.outputs), self._tensors())
@@ -89,33 +91,11 @@ class GradientLearner(Learner):
         if len(removed.numbers):
             self._drop_unused_outputs()
 
-    def predict(self, keys: Keys, neighbors: Neighbors, adapt: bool) -> Prediction:
-        vote = self._voter.predict(keys, neighbors, adapt)
-        if not self.outputs:
-            return vote
-        scores = self._by_class(self._outputs_for(keys))
-        temperature = self._temperature or _rough_temperature(scores)[:, None]
-        return Prediction((scores / temperature).softmax(dim=1), vote.abstain)
-
     def second_opinion(self, examples: Examples) -> Tensor:
         return self._voter.second_opinion(examples)
 
     def tune(self) -> Iterator[None]:
-        yield from self._voter.tune()
-        calibrator = None
-        numbers = self.memory.index.lowest(_SAMPLE)
-        for start in range(0, len(numbers), _STEP):
-            examples = self.memory.index.get(numbers[start : start + _STEP])
-            examples = examples.take(np.isin(examples.classes, self._classes()))
-            if len(examples.numbers):
-                scores = self._by_class(self._outputs_for(examples.keys))
-                centre = Calibration(float(_rough_temperature(scores).mean()))
-                calibrator = calibrator or Calibrator(centre)
-                classes = torch.from_numpy(examples.classes).to(self.device)
-                calibrator.observe(scores, classes, nearest=scores.new_ones(len(scores)))
-            yield
-        fitted = calibrator is not None and calibrator.count >= MIN_SAMPLE
-        self._temperature = calibrator.fit(0).temperature if calibrator and fitted else None
+        return self._voter.tune()
 
     def _classes(self) -> list[int]:
         return [self.memory.labels.classes[label] for label in self.outputs]
@@ -131,9 +111,3 @@ class GradientLearner(Learner):
         if len(kept) < len(self.outputs):
             self.outputs = [self.outputs[place] for place in kept]
             self._keep_outputs(torch.tensor(kept, dtype=torch.long, device=self.device))
-
-
-def _rough_temperature(scores: Tensor) -> Tensor:
-    """Outputs have no natural scale, so start from each row's lead over its mean."""
-    mean = scores.where(scores.isfinite(), torch.nan).nanmean(dim=1)
-    return 0.1 * (scores.amax(dim=1) - mean).clamp(min=1e-12)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ...memory.index import Examples
 from ...memory.keys import Keys
 from .signs import SignLearner, scaled_tanh, tanh_slope
 
@@ -26,10 +25,10 @@ class _Linear(SignLearner):
         inputs = self._with_bias(torch.from_numpy(keys.units * keys.norms[:, None]))
         return inputs, self._decay * inputs @ self._weights[:, 0].T
 
-    def _step(self, batch: Examples, targets: Tensor, share: float) -> None:
-        inputs, sums = self._sums(batch.keys)
+    def _gradients(self, keys: Keys, targets: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, sums = self._sums(keys)
         slopes = self._loss_slope(sums, one_hot(targets, len(self.outputs)))
-        self._descend(torch.arange(len(self.outputs), device=self.device), slopes.T @ inputs, share)
+        return torch.arange(len(self.outputs), device=self.device), slopes.T @ inputs
 
 
 class Softmax(_Linear):

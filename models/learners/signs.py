@@ -6,16 +6,23 @@ Learning", arXiv:2105.13327. The ensemble and its two baselines share these weig
 
 import zlib
 from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .gradient import GradientLearner
+from ...memory.index import Examples, Neighbors
+from ...memory.keys import Keys
+from .base import Prediction, Queries
+from .calibration import MIN_SAMPLE, Calibration, Calibrator
+from .gradient import GradientLearner, Step
 from .knn import Knn
 
 TANH_SCALE = 250.0
 _WEIGHT_DECAY = 1e-4
+_SAMPLE = 1024
+_STEP = 128
 
 
 def scaled_tanh(sums: Tensor) -> Tensor:
@@ -44,14 +51,47 @@ class SignLearner(GradientLearner):
         # One step's decay is too small for float32, and would touch every row. So it is kept as
         # a factor: the true weights are `_decay * _weights`.
         self._decay = 1.0
+        self._temperature: float | None = None
 
     @property
     @abstractmethod
     def _initial_variance(self) -> float: ...
 
+    @abstractmethod
+    def _outputs_for(self, keys: Keys) -> Tensor: ...
+
+    @abstractmethod
+    def _gradients(self, keys: Keys, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbers of the (output, classifier) pairs that have a gradient, and theirs."""
+
     @property
     def identity(self) -> str:
         return f"{type(self).__name__} {tuple(self._weights.shape[1:])} seed {self._seed}"
+
+    def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
+        vote = self._voter.predict(queries, neighbors, adapt)
+        if not self.outputs:
+            return vote
+        scores = self._by_class(self._outputs_for(queries.keys))
+        temperature = self._temperature or _rough_temperature(scores)[:, None]
+        return Prediction((scores / temperature).softmax(dim=1), vote.abstain)
+
+    def tune(self) -> Iterator[None]:
+        yield from self._voter.tune()
+        calibrator = None
+        numbers = self.memory.index.lowest(_SAMPLE)
+        for start in range(0, len(numbers), _STEP):
+            examples = self.memory.index.get(numbers[start : start + _STEP])
+            examples = examples.take(np.isin(examples.classes, self._classes()))
+            if len(examples.numbers):
+                scores = self._by_class(self._outputs_for(examples.keys))
+                centre = Calibration(float(_rough_temperature(scores).mean()))
+                calibrator = calibrator or Calibrator(centre)
+                classes = torch.from_numpy(examples.classes).to(self.device)
+                calibrator.observe(scores, classes, nearest=scores.new_ones(len(scores)))
+            yield
+        fitted = calibrator is not None and calibrator.count >= MIN_SAMPLE
+        self._temperature = calibrator.fit(0).temperature if calibrator and fitted else None
 
     def _normal(self, purpose: str, *shape: int) -> Tensor:
         """Fixed by the seed and the purpose, whatever was drawn before."""
@@ -66,11 +106,12 @@ class SignLearner(GradientLearner):
     def _keep_outputs(self, kept: Tensor) -> None:
         self._weights = self._weights[kept]
 
-    def _descend(self, rows: Tensor, gradients: Tensor, share: float) -> None:
-        """`rows` number the (output, classifier) pairs that have a gradient, each once."""
+    def _step(self, batch: Examples, targets: Tensor, share: float) -> Iterator[Step]:
+        rows, gradients = self._gradients(batch.keys, targets)
         self._decay *= 1 - share * self._rate * _WEIGHT_DECAY
         flat = self._weights.view(-1, self._weights.shape[2])
         flat.index_add_(0, rows, gradients.sign(), alpha=-share * self._rate / self._decay)
+        yield Step("stream", len(targets))
 
     def _with_bias(self, inputs: Tensor) -> Tensor:
         return torch.nn.functional.pad(inputs.to(self.device).float(), (0, 1), value=1)
@@ -80,3 +121,9 @@ class SignLearner(GradientLearner):
 
     def _restore(self, tensors: dict[str, Tensor]) -> None:
         self._weights, self._decay = tensors["weights"].clone(), float(tensors["decay"])
+
+
+def _rough_temperature(scores: Tensor) -> Tensor:
+    """Outputs have no natural scale, so start from each row's lead over its mean."""
+    mean = scores.where(scores.isfinite(), torch.nan).nanmean(dim=1)
+    return 0.1 * (scores.amax(dim=1) - mean).clamp(min=1e-12)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...memory.index import Examples, Neighbors
 from ...memory.keys import Keys
 from ...memory.memory import Memory
-from .base import Learner, Prediction
+from .base import Learner, Prediction, Queries
 from .calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
 
 _SAMPLE = 2000
@@ -55,11 +55,11 @@ class TunedLearner(Learner):
     def _held_out_scores(self, held_out: HeldOut, options: Sequence[float]) -> list[Tensor]:
         """For each option, the scores that the examples would get without their copies."""
 
-    def predict(self, keys: Keys, neighbors: Neighbors, adapt: bool) -> Prediction:
+    def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
         option = self.option if adapt or self.unadapted is None else self.unadapted
         calibration = self._calibrations[option]
         neighbors = neighbors.to(self.device)
-        scores = self._hide_unused(self._scores(self._units(keys), neighbors, option))
+        scores = self._hide_unused(self._scores(self._units(queries.keys), neighbors, option))
         familiar = familiarity(scores, neighbors.similarities[:, 0])
         return Prediction(
             self._softmax(scores / calibration.temperature), familiar < calibration.threshold

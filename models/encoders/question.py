@@ -1,0 +1,19 @@
+"""Keys for question answering, which come from the question alone."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ...memory.questions import Question
+from .base import Encoder, identity_of
+
+
+class QuestionEncoder(Encoder):
+    def __init__(self, text: Encoder) -> None:
+        self._text = text
+        self.dimensions = text.dimensions
+        identity = identity_of([], "question", text.description["identity"])
+        self.description = text.description | {"kind": "question", "identity": identity}
+
+    def encode(self, values: Sequence[Question]) -> torch.Tensor:
+        return self._text.encode([value.question for value in values])
