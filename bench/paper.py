@@ -8,8 +8,8 @@ LEARNERS = ("ensemble", "tanh", "softmax", "ridge")
 SCHEDULES = ("1-way", "2-way", "5-way", "10-way", "gaussian")
 BATCHES = 1000
 
-# ridge tunes itself and searches its whole memory for each point, which takes seconds.
-_RIDGE_POINTS = 10
+# For each point of a curve, ridge would tune itself afresh on a memory of up to 60,000 keys.
+_POINTS_OF = {"ridge": 1}
 
 
 def plan(seeds: int, points: int, curve_examples: int) -> Plan:
@@ -19,5 +19,5 @@ def plan(seeds: int, points: int, curve_examples: int) -> Plan:
         seeds,
         points,
         curve_examples,
-        {"ridge": min(points, _RIDGE_POINTS)},
+        _POINTS_OF,
     )

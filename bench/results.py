@@ -28,8 +28,10 @@ class Score(BaseModel):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def forgetting(self) -> float:
+    def forgetting(self) -> float | None:
         """How far a label's accuracy ends below its best, as a mean over labels."""
+        if len(self.curve) < 2:
+            return None
         return fmean(
             max(point.per_class[label] for point in self.curve) - last
             for label, last in self.curve[-1].per_class.items()

@@ -1,8 +1,12 @@
 """River's multinomial naive Bayes, on counts of words."""
 
+import functools
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...daemon.settings import Settings
 from ..datasets import Part
@@ -35,7 +39,19 @@ class _Running(Model):
             self._model.learn_one(Counter(terms(text, self._bigrams)), label)
 
     def predict(self, examples: Part) -> list[str | None]:
-        if not self._model.n_terms:  # River would divide by zero
+        """The labels of River's `predict_one`, which would look every term up for every text."""
+        model, labels = self._model, self._model.classes_
+        if not model.n_terms:  # River would divide by zero
             return [None] * len(examples)
-        counts = (Counter(terms(text, self._bigrams)) for text in examples.inputs)
-        return [self._model.predict_one(each) for each in counts]
+
+        @functools.cache
+        def evidence(term: str | None) -> NDArray[np.float64]:
+            return np.log([model.p_feature_given_class(term, label) for label in labels])
+
+        def scores(text: str) -> Any:
+            # All unknown terms weigh the same.
+            known = (t if t in model.feature_counts else None for t in terms(text, self._bigrams))
+            return sum(map(evidence, known), prior)
+
+        prior = np.log([model.p_class(label) for label in labels])
+        return [labels[scores(text).argmax()] for text in examples.inputs]

@@ -14,9 +14,8 @@ from .base import Contender, Model, Options
 if TYPE_CHECKING:
     from ...daemon.engine import Engine
 
-# Their labels do not depend on the memory, so searching a full one would only take time.
+# Their labels do not depend on the memory, so searching one would only take time.
 _PARAMETRIC = ("ensemble", "tanh", "softmax")
-_SMALL_MEMORY = 256
 
 
 class EngineLearner(Contender):
@@ -31,7 +30,7 @@ class EngineLearner(Contender):
         options["learner"]["kind"] = self.name
         del options["learner"]["seed"]
         if self.name in _PARAMETRIC and "capacity" not in settings.memory.model_fields_set:
-            options["memory"]["capacity"] = _SMALL_MEMORY
+            options["memory"]["capacity"] = options["learner"]["neighbors"] = 1
         return [options]
 
     @contextmanager

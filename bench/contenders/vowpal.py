@@ -12,6 +12,9 @@ from ..datasets import Part
 from .base import Contender, Model, Options, grid, terms
 
 _UPDATES = {"adaptive": [], "constant": ["--sgd", "--power_t", "0"]}
+# A tiny constant rate is little more than a sum of examples, which their order cannot upset.
+_RATES = {"adaptive": [0.5, 5, 0.05, 0.005, 0.0005], "constant": [0.5, 0.00005]}
+_LOSSES = ["squared", "logistic"]
 _FEATURE_BITS = 18
 _MOST_BITS = 26
 
@@ -21,13 +24,11 @@ class _Vowpal(Contender):
 
     def candidates(self, settings: Settings) -> list[Options]:
         # Its own default comes first, and so wins a tie.
-        return grid(
-            {
-                "update": list(_UPDATES),
-                "loss": ["squared", "logistic"],
-                "learning_rate": [0.5, 5, 0.05, 0.005, 0.00005],
-            }
-        )
+        return [
+            options
+            for update, rates in _RATES.items()
+            for options in grid({"update": [update], "loss": _LOSSES, "learning_rate": rates})
+        ]
 
     @abstractmethod
     def _features(self, examples: Part) -> list[str]: ...

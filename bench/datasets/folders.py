@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...daemon.errors import RequestError
-from ...daemon.files import read_rows
+from ...daemon.files import FileError, read_rows
 from ...daemon.messages import Parser
 from ...daemon.settings import LimitSettings
 from ...memory.events import Upsert
@@ -29,7 +29,14 @@ def _read(folder: Path, name: str) -> tuple[str, Part]:
     if len(paths) != 1:
         found = ", ".join(path.name for path in paths) or "none"
         raise DataError(f"{folder} needs one file named {name}, such as {name}.csv; found {found}.")
-    return ("image", _arrays(paths[0])) if paths[0].suffix == ".npz" else _rows(paths[0])
+    if paths[0].suffix == ".npz":
+        return "image", _arrays(paths[0])
+    try:
+        return _rows(paths[0])
+    except FileError as error:
+        if "-column" not in str(error):
+            raise
+        raise DataError(f"{error} Only `compare` has those flags: rename the column.") from error
 
 
 def _rows(path: Path) -> tuple[str, Part]:

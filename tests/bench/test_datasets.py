@@ -149,3 +149,9 @@ def test_a_bad_row_is_an_error_that_names_its_line(write_set):
 def test_an_unknown_name_lists_the_known_ones(blobs):
     with pytest.raises(EverlearnError, match="banking77, blobs, cifar10"):
         load("blob")
+
+
+def test_an_unknown_column_gets_a_remedy_that_needs_no_flag(write_set):
+    write_set("one", [{"text": "hi", "kind": "greeting"}], rows("a"))
+    with pytest.raises(EverlearnError, match="rename the column"):
+        load("one")

@@ -1,11 +1,13 @@
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from river.naive_bayes import MultinomialNB
 
 from everlearn.bench import contenders
-from everlearn.bench.contenders.base import Contender, Model
+from everlearn.bench.contenders.base import Contender, Model, terms
 from everlearn.bench.datasets import Dataset, Part, load
 from everlearn.bench.encoding import encode
 from everlearn.bench.experiment import Experiment, Plan
@@ -107,7 +109,7 @@ def test_how_a_gradient_learner_is_measured_does_not_change_its_result(experimen
     (plain,) = experiment(data, ensemble, "shuffled", memory={"capacity": 1000})
     (paused,) = experiment(data, ensemble, "shuffled", points=7)
     (slower,) = experiment(data, ensemble, "shuffled", learner={"learning_rate": 1e-7})
-    assert (len(paused.curve), paused.options["memory"]["capacity"]) == (7, 256)
+    assert (len(paused.curve), paused.options["memory"]["capacity"]) == (7, 1)
     assert plain.per_class == paused.per_class != slower.per_class
 
 
@@ -151,3 +153,19 @@ def test_peers_read_text_and_labels_that_look_like_their_own_syntax(experiment, 
 def test_vowpal_wabbit_learns_from_the_encodings(experiment, blobs):
     (run,) = experiment(load("blobs"), contenders.find("vw-vectors"), "shuffled")
     assert (run.accuracy, run.encoder["dimensions"]) == (1, 16)
+
+
+def test_naive_bayes_gives_the_labels_that_river_gives():
+    generator = np.random.default_rng(0)
+    inputs = [" ".join(map(str, generator.zipf(1.5, 6))) for _ in range(300)]
+    train = Part(inputs[:200], generator.choice(list("aabbbcd"), 200).tolist())
+    counts = [Counter(terms(text, bigrams=True)) for text in inputs]
+    river = MultinomialNB(alpha=0.3)
+    for each, label in zip(counts, train.labels, strict=False):
+        river.learn_one(each, label)
+    options = {"alpha": 0.3, "bigrams": True}
+    with contenders.find("river-nb").start(options, train, 0, load_settings()) as model:
+        model.learn(train)
+        answers = model.predict(Part(inputs[200:], "?" * 100))
+    assert answers == [river.predict_one(each) for each in counts[200:]]
+    assert len(set(answers)) == 4

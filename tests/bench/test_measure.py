@@ -34,6 +34,7 @@ def test_seen_accuracy_leaves_out_the_labels_still_to_come(score):
 
 def test_forgetting_is_the_mean_fall_of_a_label_from_its_best(score):
     assert score.forgetting == pytest.approx(2 / 3)
+    assert score.model_copy(update={"curve": score.curve[-1:]}).forgetting is None
 
 
 def test_rare_labels_are_scored_only_in_an_uneven_stream(score):
