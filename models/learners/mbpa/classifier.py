@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -65,10 +64,8 @@ class MbpaClassifier(Mbpa):
         return {row: logits[row] for row in shares.sum(dim=1).nonzero()[:, 0].tolist()}
 
     def _row(self, text: str) -> Row:
-        ids: Sequence[int] = self._tokenizer(
-            text, truncation=True, max_length=self._max_length
-        ).input_ids
-        return Row(list(ids) or [0], None, slice(1 if self._recipe.pooling == "cls" else None))
+        ids = self._tokenizer(text, truncation=True, max_length=self._max_length).input_ids or [0]
+        return Row(ids, None, slice(1 if self._recipe.pooling == "cls" else len(ids)))
 
     def _item(self, content: Content) -> Item | None:
         if content.label not in self.outputs:  # in the ledger, but not yet trained on
