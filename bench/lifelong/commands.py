@@ -1,0 +1,122 @@
+"""`everlearn-bench text-stream` and `everlearn-bench qa-stream`."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from ...daemon.cli import options as shared
+from ...daemon.cli import output
+from .. import options
+from ..errors import BenchError
+
+if TYPE_CHECKING:
+    from ...daemon.settings import Settings
+    from .runs import Runs
+    from .streams import Streams
+
+Size = Annotated[
+    Literal["small", "paper"], Option(help="small suits a CPU; paper needs a GPU for hours.")
+]
+Rows = Annotated[int | None, Option(min=1, help="Of each set, in place of the preset's number.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Decides the shuffling and the replay.")]
+HeldOut = Annotated[
+    bool, Option("--held-out", help="Test on spare training rows, to choose settings.")
+]
+Rounds = Annotated[int, Option(min=1, help="How many cold requests of each set are timed.")]
+Retime = Annotated[bool, Option("--retime", help="Time the cold requests again.")]
+
+_TEXT_LEARNERS = ("enc-dec", "replay", "mbpa", "mbpa++", "shuffled", "ridge")
+_QA_LEARNERS = ("untrained", "enc-dec", "replay", "mbpa", "mbpa++", "shuffled")
+
+
+def text_stream(
+    preset: Size = "small",
+    orders: Annotated[str, Option(help="Which of the paper's orders, with commas.")] = "1,2,3,4",
+    learners: Annotated[str, Option(help="With commas.")] = ",".join(_TEXT_LEARNERS),
+    train_rows: Rows = None,
+    test_rows: Rows = None,
+    seed: Seed = 0,
+    held_out: HeldOut = False,
+    rounds: Rounds = 2,
+    retime: Retime = False,
+    out: options.Out = Path("bench-results/text-stream"),
+    config: shared.Config = None,
+    pairs: shared.Set = None,
+) -> None:
+    """Learn five text sets one after another, and then test on them all."""
+    from .presets import TEXT
+    from .runs import Runs, Timing
+    from .streams import Sample
+    from .texts import text_streams
+
+    chosen, size = _chosen(learners, _TEXT_LEARNERS), TEXT[preset]
+    settings = shared.settings_from(config, pairs, {"task": "classify", "learner.kind": "mbpa++"})
+    sample = Sample(train_rows or size.train_rows, test_rows or size.test_rows, held_out)
+    streams = text_streams(options.names(orders), sample)
+    runs = Runs(streams, size.under(settings), seed, Timing(rounds, retime), out)
+    _conduct(runs, chosen, streams, held_out, settings, out)
+
+
+def qa_stream(
+    domains: Annotated[
+        list[str], Argument(help="Folders with a train and a test file, in the order to learn.")
+    ],
+    preset: Size = "small",
+    learners: Annotated[
+        str, Option(help="With commas. There are also mbpa and shuffled.")
+    ] = "untrained,enc-dec,replay,mbpa++",
+    train_rows: Rows = None,
+    test_rows: Rows = None,
+    max_context: Annotated[
+        int | None, Option(min=1, help="Leave out contexts with more characters than this.")
+    ] = None,
+    seed: Seed = 0,
+    held_out: HeldOut = False,
+    rounds: Rounds = 1,
+    retime: Retime = False,
+    out: options.Out = Path("bench-results/qa-stream"),
+    config: shared.Config = None,
+    pairs: shared.Set = None,
+) -> None:
+    """Learn question answering domains one after another, and then test on them all."""
+    from .presets import QUESTIONS
+    from .questions import question_streams
+    from .runs import Runs, Timing
+    from .streams import Sample
+
+    chosen, size = _chosen(learners, _QA_LEARNERS), QUESTIONS[preset]
+    settings = shared.settings_from(config, pairs, {"task": "qa", "learner.kind": "mbpa++"})
+    sample = Sample(train_rows or size.train_rows, test_rows or size.test_rows, held_out)
+    streams = question_streams(domains, sample, max_context or size.max_context)
+    runs = Runs(streams, size.under(settings), seed, Timing(rounds, retime), out)
+    _conduct(runs, chosen, streams, held_out, settings, out)
+
+
+def _chosen(learners: str, known: Collection[str]) -> list[str]:
+    names = options.names(learners)
+    if unknown := [name for name in names if name not in known]:
+        raise BenchError(f"There is no learner {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return names
+
+
+def _conduct(
+    runs: "Runs",
+    learners: list[str],
+    streams: "Streams",
+    held_out: bool,
+    settings: "Settings",
+    out: Path,
+) -> None:
+    from .report import tables, write_json
+
+    tested = "held out" if held_out else "to test on"
+    for name, train, test in streams.domains:
+        output.say(f"{name}: {len(train):,} rows to learn, {len(test):,} {tested}.")
+    results = list(runs.results(learners))
+    write_json(results, streams, held_out, settings, out / "results.json")
+    output.say(f"Wrote {out / 'results.json'}.")
+    for table in tables(results, streams):
+        output.out.print()
+        output.out.print(table)
