@@ -167,8 +167,8 @@ class Poller:
         self._nap = 0.0
         self._hot_polls = 0
 
-    def poll(self, max_records: int) -> list[Any]:
-        napping = self._hot_polls >= 5
+    def poll(self, max_records: int, block: bool = False) -> list[Any]:
+        napping = self._hot_polls >= 5 and not block
         started = time.thread_time()
         try:
             batches = self._consumer.poll(0 if napping else 100, max_records)
@@ -180,6 +180,6 @@ class Poller:
         elif napping:
             self._nap = min(self._longest_nap, self._nap * 1.1 + 0.001)
             self._stop.wait(self._nap)
-        else:
+        elif not block:
             self._hot_polls = self._hot_polls + 1 if time.thread_time() - started > 0.003 else 0
         return [record for records in batches.values() for record in records]

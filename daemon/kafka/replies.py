@@ -80,7 +80,7 @@ class ReplySender:
             return default, None
         try:
             partitions = self._publisher.partitions(topic)
-        except errors.KafkaError as error:
+        except (errors.KafkaError, ValueError) as error:  # the latter for an illegal name
             self._shun(topic, str(error))
             return default, None
         partition = int.from_bytes(wanted) if len(wanted) == 4 else None

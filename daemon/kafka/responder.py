@@ -12,8 +12,9 @@ from ..errors import RequestError
 from ..exchange import Exchange
 from ..wire import decode
 from ..worker import Worker
-from .connection import Poller, open_consumer, patiently
+from .connection import Poller, patiently
 from .follower import log_failed_commit
+from .membership import Membership
 from .publisher import Publisher, too_large
 from .records import event_record, stamp_of
 from .replies import ReplySender
@@ -29,16 +30,18 @@ class Responder:
         self._settings = worker.core.settings.kafka
         self._publisher = publisher
         self._stop = stop
+        self._membership = Membership(self._core.settings)
         self._early: list[Any] = []
         self._replies = ReplySender(self._settings, publisher, self._core.metrics, stop)
 
     def run(self) -> None:
-        consumer = patiently(self._settings, self._stop, self._connect)
+        consumer = patiently(self._settings, self._stop, self._membership.join)
         poller = Poller(consumer, self._stop, nap=0.01)
         answered: dict[TopicPartition, OffsetAndMetadata] = {}
         try:
             while not self._stop.is_set():
-                records, self._early = self._early or poller.poll(_POLL_RECORDS), []
+                records = self._early or poller.poll(_POLL_RECORDS, block=self._membership.joining)
+                self._early = []
                 if records:
                     self._replies.send(records, self._answer(records, consumer))
                     answered = {
@@ -54,28 +57,16 @@ class Responder:
                 log_failed_commit(None, error)
         finally:
             consumer.close(autocommit=False, timeout_ms=1000)
+            self._membership.leave()
 
     def _wait(self, futures: list[Future[list[Reply]]], consumer: KafkaConsumer) -> None:
         """However long the answers take, keep polling, or the group would drop this member."""
-        while wait(futures, _POLL_SECONDS).not_done:
+        while wait(futures, 0 if self._membership.joining else _POLL_SECONDS).not_done:
             consumer.pause(*consumer.assignment())
             # A partition that is assigned during the poll is not yet paused.
-            self._early += [r for records in consumer.poll(0, 1).values() for r in records]
+            self._early += [r for records in consumer.poll(100, 1).values() for r in records]
         if paused := consumer.paused():
             consumer.resume(*paused)
-
-    def _connect(self) -> KafkaConsumer:
-        consumer = open_consumer(
-            self._settings,
-            group_id=f"{self._settings.group_id}.requests",
-            auto_offset_reset="earliest",
-            fetch_max_wait_ms=250,
-            session_timeout_ms=10_000,  # how long a killed replica's requests wait
-            heartbeat_interval_ms=2000,
-            max_poll_interval_ms=int(self._settings.max_poll_interval * 1000),
-        )
-        consumer.subscribe([self._settings.requests_topic])
-        return consumer
 
     def _answer(self, records: list[Any], consumer: KafkaConsumer) -> list[Reply]:
         exchange = Exchange(self._core, [self._decode(record) for record in records])

@@ -1,9 +1,12 @@
+import itertools
 import json
+import signal
 
 import pytest
 
 from support.daemon import VECTORS
 from support.data import clusters, queries, read_set
+from support.waiting import wait_for
 
 
 @pytest.fixture
@@ -44,7 +47,7 @@ def test_reply_topic_and_partition_are_honored_only_where_allowed(daemon, topics
     topics.create(forbidden)
     daemon.settings |= {"kafka__reply_topics": "*.replies-*,*.examples", "kafka__timeout": 3}
     daemon.start()
-    targets = [allowed, forbidden, topics.examples, f"{topics.prefix}.replies-missing"]
+    targets = [allowed, forbidden, topics.examples, f"{topics.prefix}.replies-no such name"]
     for request, target in zip(queries(4), targets, strict=True):
         headers = {"kafka_replyTopic": target, "kafka_replyPartition": (2).to_bytes(4)}
         topics.send(topics.requests, [request], headers=headers)
@@ -69,6 +72,33 @@ def test_requests_sent_before_the_start_wait_for_the_backlog_and_are_answered_on
     daemon.start()
     topics.ask([queries(1)[0] | {"id": "after"}], earlier=8)
     assert daemon.metric("predictions_total") == 1
+
+
+def test_requests_are_answered_after_a_kill_and_shared_with_a_second_daemon(make_daemon, topics):
+    def ask_every_partition(round_number):
+        for partition in range(4):
+            request = queries(1)[0] | {"id": f"{round_number}-{partition}"}
+            topics.send(topics.requests, [request], partition=partition)
+        wanted = {f"{round_number}-{partition}" for partition in range(4)}
+        wait_for(
+            lambda: (
+                wanted <= {json.loads(r.value())["id"] for r in topics.read(topics.predictions, 1)}
+            )
+        )
+
+    topics.create(topics.requests, partitions=4)
+    first, second = (make_daemon(**VECTORS, **topics.settings) for _ in range(2))
+    rounds = itertools.count()
+    first.start()
+    ask_every_partition(next(rounds))
+    first.stop(signal.SIGKILL)
+    first.start()
+    ask_every_partition(next(rounds))
+
+    second.start()
+    wait_for(lambda: ask_every_partition(next(rounds)) or second.metric("predictions_total"))
+    assert first.stop() == 0
+    ask_every_partition(next(rounds))
 
 
 def test_a_remembered_request_is_scored_by_its_late_label(daemon, topics):

@@ -1,0 +1,60 @@
+"""This daemon's place in the consumer group that shares the requests topic."""
+
+import hashlib
+import logging
+from contextlib import closing
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, errors
+from kafka.admin import MemberToRemove
+
+from ..settings import Settings
+from .connection import open_client, open_consumer
+
+log = logging.getLogger(__name__)
+
+
+class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Static, so that a daemon that was killed gets its partitions back the moment it returns.
+
+    While `joining`, poll with a timeout: kafka-python drops a join that ends between two polls.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings.kafka
+        self._group = f"{settings.kafka.group_id}.requests"
+        place = f"{settings.kafka.replica} {settings.state_dir.resolve()}"
+        digest = hashlib.blake2b(place.encode(errors="replace"), digest_size=8).hexdigest()
+        self._instance = f"everlearn-{digest}"
+        self.joining = True
+
+    def join(self) -> KafkaConsumer:
+        consumer = open_consumer(
+            self._settings,
+            group_id=self._group,
+            group_instance_id=self._instance,
+            auto_offset_reset="earliest",
+            fetch_max_wait_ms=250,
+            session_timeout_ms=10_000,  # how long a dead replica's requests wait for another
+            heartbeat_interval_ms=2000,
+            max_poll_interval_ms=int(self._settings.max_poll_interval * 1000),
+        )
+        consumer.subscribe([self._settings.requests_topic], listener=self)
+        return consumer
+
+    def leave(self) -> None:
+        """A static member does not leave by closing, and the others would wait for it."""
+        hurried = self._settings.model_copy(update={"timeout": 1})
+        try:
+            with closing(open_client(KafkaAdminClient, hurried)) as admin:
+                admin.remove_group_members(
+                    self._group, [MemberToRemove(group_instance_id=self._instance)]
+                )
+        except (errors.KafkaError, OSError) as error:
+            log.info("Could not leave the requests group: %s", error)
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.joining = True
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.joining = False
