@@ -56,21 +56,19 @@ class Core:
         self.quality = Quality(self.metrics, settings.metrics)
         self._device = choose_device(settings.device)
         torch.set_num_threads(settings.threads or usable_cores())
-        with ExitStack() as resources:
-            self._open(resources)
-            self._resources = resources.pop_all()
-        self.clock = Clock(self.ledger.counter("clock"))
         bounds = settings.ledger
         counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
-        self._expired_at = 0.0
         self.label_counts: dict[str, int] = {}
-        self._publish()
+        with ExitStack() as resources:
+            self._open(resources)
+            self.apply([])  # the limits may have been lowered, or time may have passed
+            self.tuning.finish()
+            self._resources = resources.pop_all()
         self.metrics.scrub_pending.set_function(lambda: self.scrubber.pending)
         self.metrics.info.labels(
             version("everlearn"), settings.encoder.kind, settings.learner.kind, self._device.torch
         ).set(1)
-        self.apply([])  # the limits may have been lowered, or time may have passed
 
     def _open(self, resources: ExitStack) -> None:
         """Open the state, and derive from the ledger all that is not stored."""
@@ -81,6 +79,7 @@ class Core:
         folder.bind(self.encoder.description)
         self.ledger = Ledger(folder.ledger_path)
         resources.callback(self.ledger.close)
+        self.clock = Clock(self.ledger.counter("clock"))
         self.scrubber = Scrubber(self.ledger, settings.ledger.scrub_deadline)
         resources.callback(self.scrubber.close)
 
@@ -102,7 +101,6 @@ class Core:
             self.trainer = Trainer(self.learner, path, interval, self.metrics)
             resources.callback(self.trainer.close)
         self.tuning = Tuning(self.learner, self.metrics)
-        self.tuning.finish()
         answerer = Answerer
         if settings.task == "qa":
             from .spans import SpanAnswerer as answerer  # noqa: N813

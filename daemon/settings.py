@@ -40,6 +40,12 @@ def _names(value: Any) -> Any:
     return value
 
 
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("it is empty")
+    return value
+
+
 def _token(token: SecretStr) -> SecretStr:
     if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
         raise ValueError("a token is one or more ASCII characters, with no space")
@@ -229,7 +235,9 @@ class KafkaSettings(Section):
 
 
 class Settings(Section):
-    state_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Path("everlearn-state")
+    state_dir: Annotated[Path, BeforeValidator(_not_blank), AfterValidator(Path.expanduser)] = Path(
+        "everlearn-state"
+    )
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: PositiveInt | None = None
     task: Literal["classify", "qa"] = "classify"

@@ -1,5 +1,6 @@
 """Printing for people and for programs. Users' text is never read as markup or escapes."""
 
+import io
 import json
 import logging
 import sys
@@ -66,6 +67,8 @@ class _Warnings(logging.Handler):
 
 def run(app: typer.Typer) -> None:
     """Run a command. A failure that we can explain is a message, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = _Warnings()
     handler.addFilter(KafkaRepeats())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

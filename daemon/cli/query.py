@@ -45,7 +45,8 @@ def predict(
         columns = Columns(text=text_column, id=id_column, vector=vector_column)
         rows = read_rows(file, columns, ignore_label=True)
     else:
-        given = [{"id": request_id, "text": text} for text in texts or []]
+        field, about = ("text", {}) if context is None else ("question", {"context": context})
+        given = [{"id": request_id, field: text, **about} for text in texts or []]
         rows = (Row(number, fields, None, 1) for number, fields in enumerate(given, 1))
     shared = {"top_k": top_k, "explain": explain, "adapt": adapt, "remember": remember}
     failed = False
@@ -70,7 +71,11 @@ def predict(
 
 
 def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]:
-    sound = [{k: v for k, v in row.fields.items() if k != "label"} for row in rows if not row.error]
+    sound = [
+        {k: v for k, v in row.fields.items() if k not in ("label", "answer")}
+        for row in rows
+        if not row.error
+    ]
     try:
         replies = iter(client.predict(sound, **shared))
     except RequestError as error:
@@ -85,6 +90,14 @@ def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]
 
 def _show(client: Client, reply: Reply, name: str | None) -> None:
     prefix = f"{name}: " if name else ""
+    if "answer" in reply:
+        answer = reply["answer"]
+        place = f"characters {answer['start']} to {answer['end']}"
+        say(f"{prefix}{answer['text']}  {percent(reply['confidence'])}  ({place})")
+        for neighbor in reply.get("neighbors", []):
+            question = (client.example(neighbor["id"]) or {}).get("question", "")[:100]
+            say(f"  near {neighbor['similarity']:.2f}  {neighbor['id']}  {question}")
+        return
     if reply["label"] is None:
         say(f"{prefix}nothing is learned yet")
         return

@@ -1,29 +1,27 @@
 """The usual online classifier, for comparison: softmax regression, one gradient step an example."""
 
 import torch
+from torch.nn.functional import normalize, pad
 
-_RATE = 1.0
+_RATE = 0.3
 
 
 class OnlineSoftmax:
+    """It has no bias term, which is kind to it: one would vote for the newest label every time."""
+
     def __init__(self, dimensions: int) -> None:
         self._labels: dict[str, int] = {}
-        self._weights = torch.zeros(0, dimensions + 1)
+        self._weights = torch.zeros(0, dimensions)
 
     def learn(self, vectors: torch.Tensor, labels: list[str]) -> None:
-        for features, label in zip(_features(vectors), labels, strict=True):
+        for features, label in zip(normalize(vectors), labels, strict=True):
             if label not in self._labels:
                 self._labels[label] = len(self._labels)
-                self._weights = torch.nn.functional.pad(self._weights, (0, 0, 0, 1))
+                self._weights = pad(self._weights, (0, 0, 0, 1))
             errors = (self._weights @ features).softmax(dim=0)
             errors[self._labels[label]] -= 1
             self._weights -= _RATE * errors.outer(features)
 
     def predict(self, vectors: torch.Tensor) -> list[str]:
         names = list(self._labels)
-        return [names[best] for best in (_features(vectors) @ self._weights.T).argmax(1).tolist()]
-
-
-def _features(vectors: torch.Tensor) -> torch.Tensor:
-    """Unit vectors, and a 1 for the bias."""
-    return torch.nn.functional.pad(torch.nn.functional.normalize(vectors), (0, 1), value=1)
+        return [names[best] for best in (normalize(vectors) @ self._weights.T).argmax(1).tolist()]

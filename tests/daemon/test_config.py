@@ -43,6 +43,7 @@ def test_lists_durations_and_secret_files_are_read(tmp_path, setenv):
         ({"ENCODER__KIND": "vector"}, "needs EVERLEARN_ENCODER__DIMENSIONS"),
         ({"LEARNER__KIND": "rigde"}, "EVERLEARN_LEARNER__KIND.*'ridge'"),
         ({"LEDGER__MAX_AGE": "3 months"}, "such as 90d"),
+        ({"STATE_DIR": ""}, "state_dir.*it is empty"),
         ({"HTTP__TOKEN": ""}, "one or more ASCII"),
         ({"HTTP__TOKEN_FILE": "missing"}, "token_file cannot be read"),
         ({"KAFKA__PREDICTIONS_TOPIC": "everlearn.requests"}, "four different names"),

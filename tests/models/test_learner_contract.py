@@ -1,33 +1,61 @@
 """Checks that every learner must pass."""
 
 import shutil
+import tempfile
+from contextlib import ExitStack
 from typing import get_args
 
 import pytest
 import torch
 
+from everlearn.daemon import Engine
 from everlearn.daemon.settings import LearnerSettings
-from support.data import clusters, queries, scores, without
+from support.data import VECTOR, clusters, queries, scores, without
+from support.models import spelled, tiny_text_model
 
 KINDS = get_args(LearnerSettings.model_fields["kind"].annotation)
 ASKED = queries(30, top_k=10)
 
 
+class SpellingEngine(Engine):
+    """Gives a learner that reads texts the same examples, spelled out."""
+
+    def _learn(self, events):
+        return super()._learn(list(map(as_text, events)))
+
+    def _predict(self, requests):
+        return super()._predict(list(map(as_text, requests)))
+
+
+def as_text(message):
+    if "vector" not in message:
+        return message
+    return message | {"vector": None, "text": spelled(message["vector"])}
+
+
+@pytest.fixture(scope="module")
+def text_model(tmp_path_factory):
+    return tiny_text_model(tmp_path_factory.mktemp("model"), hidden_size=32)
+
+
 @pytest.fixture(params=KINDS)
-def learner(request):
+def make(request, tmp_path, text_model):
     # The papers' rates are for tens of thousands of examples.
-    return {"kind": request.param, "learning_rate": 0.01, "batch_size": 20}
+    learner = {"kind": request.param, "learning_rate": 0.01, "batch_size": 20}
+    kind, encoder = Engine, VECTOR
+    if LearnerSettings(**learner).fine_tunes:
+        learner |= {"learning_rate": 1e-3, "head_learning_rate": 0.1, "replay_every": 60}
+        kind, encoder = SpellingEngine, {"model": text_model}
 
-
-@pytest.fixture
-def make(make_engine, learner):
     def make(name=None, examples=(), **settings):
-        engine = make_engine(name, learner=learner, **settings)
+        folder = tmp_path / name if name else tempfile.mkdtemp(dir=tmp_path)
+        engine = engines.enter_context(kind(folder, encoder=encoder, learner=learner, **settings))
         engine.learn(examples)
         engine.settle()
         return engine
 
-    return make
+    with ExitStack() as engines:
+        yield make
 
 
 def accuracy(engine, examples):
@@ -118,7 +146,7 @@ def test_it_abstains_on_unfamiliar_input_and_doubts_a_wrong_label(make):
     examples[0]["label"] = "c1"
     engine = make(examples=examples)
     familiar = engine.predict(without("label", clusters(100, seed=5)))
-    unfamiliar = engine.predict(without("label", clusters(64, labels=64)[4:]))
+    unfamiliar = engine.predict([{"vector": [-x for x in e["vector"]]} for e in examples[:40]])
 
     assert sum(reply["abstain"] for reply in familiar) <= 10
     assert all(reply["abstain"] and reply["label"] for reply in unfamiliar)

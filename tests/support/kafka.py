@@ -116,8 +116,8 @@ class Topics:
             consumer.close()
         return records
 
-    def ask(self, requests, earlier=0):
+    def ask(self, requests, earlier=0, timeout=90):
         """Replies by id. `earlier` is how many replies the topic has already."""
         self.send(self.requests, requests)
-        records = self.read(self.predictions, earlier + len(requests))
+        records = self.read(self.predictions, earlier + len(requests), timeout)
         return {reply["id"]: reply for reply in (json.loads(r.value()) for r in records)}

@@ -8,7 +8,9 @@ export function describeAnswer(reply, neighbors) {
   if (reply.label === null) {
     return [html("p", { class: "empty" }, "Nothing is learned yet, so there is no answer.")];
   }
-  const scores = reply.scores.map((score) => html("div", { class: "score" }, ...scoreParts(score)));
+  const scores = (reply.scores ?? []).map((score) =>
+    html("div", { class: "score" }, ...scoreParts(score)),
+  );
   return [
     verdict(reply),
     html("div", { class: "scores" }, ...scores),
@@ -17,11 +19,11 @@ export function describeAnswer(reply, neighbors) {
   ];
 }
 
-function verdict({ label, confidence, abstain }) {
+function verdict({ label, answer, confidence, abstain }) {
   const line = html(
     "p",
     { class: "verdict row" },
-    html("strong", {}, label),
+    html("strong", {}, label ?? answer.text),
     html("span", { class: "muted" }, `${percent(confidence)} confidence`),
   );
   if (abstain) line.append(html("span", { class: "tag warning" }, "Abstains: only a best guess"));
@@ -29,11 +31,12 @@ function verdict({ label, confidence, abstain }) {
 }
 
 function neighborRow(neighbor) {
+  const truth = neighbor.label ?? neighbor.answer?.text ?? "";
   return html(
     "li",
     {},
     html("span", { class: "excerpt", title: neighbor.text ?? neighbor.id }, inputOf(neighbor)),
-    html("span", { class: "tag clipped", title: neighbor.label }, neighbor.label),
+    html("span", { class: "tag clipped", title: truth }, truth),
     html("span", { class: "number" }, neighbor.similarity.toFixed(2)),
   );
 }

@@ -4,7 +4,7 @@ import { html } from "./dom.js";
 import { percent } from "./format.js";
 
 /** The daemon returns neither text nor an image for a vector, so its id stands for it. */
-export function inputOf({ id, text, image }) {
+export function inputOf({ id, question, text = question, image }) {
   if (image) return html("img", { class: "thumbnail", src: image, alt: `Example ${id}` });
   if (text) return html("span", { class: "text", dir: "auto" }, text);
   return html("code", {}, id);

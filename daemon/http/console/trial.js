@@ -9,6 +9,7 @@ const TOP_K = 3;
 
 const form = byId("try-form");
 const field = byId("try-text");
+const question = byId("try-question");
 const preview = byId("try-preview");
 
 let kind = null;
@@ -16,8 +17,12 @@ let latest = 0;
 
 export function offerInput({ input, encoder }) {
   kind = input;
-  const prompt =
-    kind === "vector" ? `A JSON array of ${encoder.dimensions} numbers` : "A text to classify";
+  const prompts = {
+    vector: `A JSON array of ${encoder.dimensions} numbers`,
+    context: "A passage that holds the answer",
+  };
+  const prompt = prompts[kind] ?? "A text to classify";
+  show(question, kind === "context");
   setText(byId("try-prompt"), prompt);
   field.placeholder = prompt;
   show(byId("try-typed"), kind !== "image");
@@ -31,7 +36,9 @@ async function ask(readInput) {
   let problem = "";
   byId("try-answer").ariaBusy = true;
   try {
-    const reply = await api.predict({ [kind]: await readInput(), top_k: TOP_K, explain: true });
+    const request = { [kind]: await readInput(), top_k: TOP_K, explain: true };
+    if (kind === "context") request.question = question.value;
+    const reply = await api.predict(request);
     parts = describeAnswer(reply, await Promise.all(reply.neighbors.map(withInput)));
   } catch (error) {
     problem = error.message;

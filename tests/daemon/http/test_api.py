@@ -55,7 +55,7 @@ def test_replies_have_the_shapes_that_openapi_gives(daemon):
     assert paths.keys() >= {"/v1/examples", "/v1/predict", "/v1/status", "/healthz", "/metrics"}
     assert daemon.http.get("/docs").is_success
     answer, failure = daemon.http.post("/v1/predict", json=[*queries(1, explain=True), {}]).json()
-    assert schemas.Answer(**answer).model_dump() == answer
+    assert schemas.Answer(**answer).model_dump(exclude_unset=True) == answer
     assert schemas.Failure(**failure).model_dump() == failure
     receipt = daemon.http.post("/v1/examples", json=[*clusters(1), {}]).json()
     assert schemas.Receipt(**receipt).model_dump() == receipt

@@ -1,0 +1,204 @@
+import copy
+import math
+
+import pytest
+import torch
+from prometheus_client import generate_latest
+
+from everlearn.daemon import EverlearnError
+from everlearn.daemon.config import load_settings
+from support.core import ask, learn, open_core
+from support.daemon import metric_in
+from support.data import clusters
+from support.models import spelled, tiny_text_model
+
+RATE, STRENGTH, STEPS, NEIGHBORS = 0.2, 0.3, 6, 8
+
+
+def texts(count, **options):
+    examples = clusters(count, spread=1, **options)
+    return [{"id": e["id"], "text": spelled(e["vector"]), "label": e["label"]} for e in examples]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny_text_model(tmp_path_factory.mktemp("model"), num_hidden_layers=3, hidden_size=32)
+
+
+@pytest.fixture
+def opened(tmp_path, model):
+    def open_with(name="state", memory=None, **learner):
+        learner = {"kind": "mbpa++", "batch_size": 10, "head_learning_rate": 0.05} | learner
+        settings = {"learner": learner, "memory": memory or {}, "metrics": {"sample_rate": 0}}
+        return open_core(tmp_path / name, encoder={"model": model}, **settings)
+
+    return open_with
+
+
+def trained(core, examples):
+    learn(core, examples)
+    core.settle()
+    return core.learner
+
+
+def metric(core, name, **labels):
+    return metric_in(generate_latest(core.metrics.registry).decode(), name, **labels)
+
+
+def weights_of(learner):
+    served = learner._network.module.state_dict() | {"head": learner._head}
+    return {name: weight.detach().clone() for name, weight in served.items()}
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(first[n].equal(second[n]) for n in first)
+
+
+def plain_adaptation(learner, text, near, adapt):
+    """The paper's objective, by copying the network and running one text at a time."""
+    network = copy.deepcopy(learner._network.module).requires_grad_(True)
+    head = learner._head.detach().clone().requires_grad_()
+    parts = {"head": [], "top": network.encoder.layer[1:], "all": [network]}[adapt]
+    moving = [head, *(weight for part in parts for weight in part.parameters())]
+    start = [weight.detach().clone() for weight in moving]
+
+    def log_probabilities(words):
+        tokens = network(**learner._tokenizer(words, return_tensors="pt")).last_hidden_state
+        return (head[:, :-1] @ tokens[0].mean(dim=0) + head[:, -1]).log_softmax(dim=0)
+
+    optimizer = torch.optim.SGD(moving, lr=RATE)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        fit = -sum(log_probabilities(e["text"])[learner.outputs.index(e["label"])] for e in near)
+        distance = sum((now - then).square().sum() for now, then in zip(moving, start, strict=True))
+        (STRENGTH * distance + fit / len(near)).backward()
+        optimizer.step()
+    return dict(zip(learner.outputs, log_probabilities(text).exp().tolist(), strict=True))
+
+
+@pytest.mark.parametrize("adapt", ["head", "top", "all"])
+def test_adaptation_matches_the_plain_objective_and_changes_no_weight(opened, adapt):
+    examples, asked = texts(60), [{"text": e["text"], "top_k": 4} for e in texts(3, seed=1)]
+    values = {"adapt_rate": RATE, "adapt_strength": STRENGTH, "adapt_steps": STEPS}
+    with opened(adapt=adapt, adapt_layers=2, neighbors=NEIGHBORS, **values) as core:
+        learner = trained(core, examples)
+        before = weights_of(learner)
+        replies = ask(core, asked)
+        assert same(before, weights_of(learner))
+        assert all(weight.grad is None for weight in learner._network.module.parameters())
+
+        for request, reply in zip(asked, replies, strict=True):
+            key = core._encode([core.parser.request(request).input])
+            numbers = core.memory.index.search(key.units, NEIGHBORS).numbers[0].tolist()
+            near = [examples[int(record.id[1:])] for record in core.ledger.by_number(numbers)]
+            found = {score["label"]: score["probability"] for score in reply["scores"]}
+            expected = plain_adaptation(learner, request["text"], near, adapt)
+            assert found == pytest.approx(expected, abs=2e-4)
+            (unadapted,) = ask(core, [request | {"adapt": False}])
+            assert abs(unadapted["confidence"] - reply["confidence"]) > 0.005
+            assert (reply["adapted"], unadapted["adapted"]) == (True, False)
+
+
+def test_frozen_layers_run_once_however_many_steps_adapt_the_top(opened):
+    def bottom_passes(steps):
+        with opened(f"{steps}", adapt="top", adapt_steps=steps) as core:
+            calls, bottom = [], trained(core, texts(40))._network.module.encoder.layer[0]
+            bottom.register_forward_hook(lambda *_: calls.append(1))
+            assert ask(core, texts(1))[0]["adapted"]
+            return len(calls)
+
+    assert bottom_passes(1) == bottom_passes(10)
+
+
+@pytest.mark.parametrize("adapt", ["head", "all"])
+def test_a_request_out_of_time_gets_the_unadapted_answer_and_says_so(opened, adapt):
+    with opened(adapt=adapt, adapt_budget=1e-9) as core:
+        trained(core, texts(40))
+        (request,) = texts(1, seed=1)
+        late, unadapted = ask(core, [request, request | {"adapt": False}])
+        assert late == unadapted
+        assert late["adapted"] is False
+        assert metric(core, "adaptations_total", outcome="unadapted") == 1
+
+
+def test_replay_and_adaptation_each_keep_what_plain_fine_tuning_forgets(opened):
+    stream = sorted(texts(300, labels=6), key=lambda example: example["label"])
+    test = texts(120, labels=6, seed=1)
+
+    def accuracy(kind, replayed):
+        with opened(kind, kind=kind, replay_every=20, replay_size=30, trained_layers=0) as core:
+            trained(core, stream)
+            assert metric(core, "training_steps_total", kind="stream") == 30
+            assert metric(core, "training_examples_total", kind="replay") == replayed
+            return sum(r["label"] == e["label"] for r, e in zip(ask(core, test), test, strict=True))
+
+    forgetful = accuracy("enc-dec", replayed=0)
+    assert (
+        min(accuracy("replay", replayed=20 + 14 * 30), accuracy("mbpa", replayed=0))
+        > forgetful + 12
+    )
+
+
+def test_the_write_probability_thins_the_memory_but_not_the_training(opened):
+    with opened(memory={"write_probability": 0.25}) as core:
+        trained(core, texts(160))
+        assert len(core.memory.index) == 40
+        assert metric(core, "training_examples_total", kind="stream") == 160
+
+
+def test_a_restart_changes_no_bit_of_later_training(opened):
+    examples = texts(120, labels=6)
+    with opened("unbroken", replay_every=20) as core:
+        expected = weights_of(trained(core, examples))
+    with opened(replay_every=20) as core:
+        trained(core, examples[:50])
+    with opened(replay_every=20) as core:
+        assert same(weights_of(trained(core, examples[50:])), expected)
+        assert metric(core, "training_examples_total", kind="stream") == 70
+
+
+def test_only_the_top_layers_are_trained(opened):
+    with opened(trained_layers=1) as core:
+        before = copy.deepcopy(core.learner._network.module.state_dict())
+        after = weights_of(trained(core, texts(40)))
+    changed = {name.split(".")[2] for name in before if not before[name].equal(after[name])}
+    assert changed == {"2"}
+
+
+def test_a_non_finite_loss_skips_the_step_and_is_counted(opened, monkeypatch):
+    with opened() as core:
+        learner = trained(core, texts(20))
+        before = weights_of(learner)
+        with monkeypatch.context() as patch:
+            patch.setattr(learner, "_loss", lambda logits, target: logits.sum() * math.inf)
+            trained(core, texts(10, prefix="bad"))
+        assert same(before, weights_of(learner))
+        assert metric(core, "training_steps_total", kind="skipped") == 1
+        assert trained(core, texts(10, prefix="good"))._head.isfinite().all()
+
+
+def test_a_request_in_the_middle_of_a_step_neither_sees_nor_disturbs_it(opened):
+    with opened("unbroken", batch_size=100) as core:
+        expected = weights_of(trained(core, texts(200)))
+    with opened(batch_size=100) as core:
+        trained(core, texts(200)[:100])
+        before = ask(core, [{"text": "a b", "adapt": False}])
+        learn(core, texts(200)[100:])
+        core.train()
+        assert not core.writable
+        assert ask(core, [{"text": "a b", "adapt": False}])[0]["scores"] == before[0]["scores"]
+        core.settle()
+        assert same(weights_of(core.learner), expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"learner": {"kind": "mbpa"}, "encoder": {"kind": "pixels"}}, "needs the text encoder"),
+        ({"task": "qa", "learner": {"kind": "ridge"}}, "qa needs the learner"),
+        ({"task": "qa", "encoder": {"kind": "pixels"}}, "question encoder"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused(settings, message):
+    with pytest.raises(EverlearnError, match=message):
+        load_settings(overrides=settings)
