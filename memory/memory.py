@@ -93,7 +93,8 @@ class Memory:
         """For replay: a uniform draw from the held examples that had come by a ledger position."""
         numbers = self.index.numbers()
         numbers = np.sort(numbers[numbers <= position])
-        return generator.permutation(numbers)[:count]
+        drawn: Ints = generator.permutation(numbers)[:count]
+        return drawn
 
     def _classes_of(self, labels: list[str]) -> Ints:
         classes = self.labels.classes_of(labels)

@@ -69,7 +69,7 @@ class Mbpa(GradientLearner):
             weight.requires_grad_()
         # A parameter for each row, so that a new label starts with fresh Adam moments.
         self._rows: list[nn.Parameter] = []
-        groups = [{"params": list(self._body.values())}, {"params": []}]
+        groups: list[dict[str, Any]] = [{"params": list(self._body.values())}, {"params": []}]
         self._optimizer = torch.optim.Adam(groups)
         self._steps = self._seen = 0
         self._adapter = Adapter(recipe)

@@ -38,7 +38,8 @@ class Network:
             for name, each in module.named_modules()
             if isinstance(each, nn.ModuleList) and len(each) == module.config.num_hidden_layers
         )
-        self._prefix, self._layers = next(stacks, ("", nn.ModuleList()))
+        found: tuple[str, nn.ModuleList] = next(stacks, ("", nn.ModuleList()))
+        self._prefix, self._layers = found
         # bf16 has the range of fp32, so gradients need no scaling.
         self._mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
 
@@ -64,7 +65,7 @@ class Network:
         runs = [self._prepare_pass([rows[number] for number in group], depth) for group in groups]
 
         def run(overrides: Overrides) -> list[Tensor]:
-            vectors = {}
+            vectors: dict[int, Tensor] = {}
             for group, each in zip(groups, runs, strict=True):
                 with self._autocast():
                     vectors.update(zip(group, each(overrides).float(), strict=True))
