@@ -499,3 +499,16 @@ def test_an_image_is_picked_dropped_or_pasted(guarded_image_daemon, make_console
     console["#try-file"].set_input_files(picked | {"buffer": b"not an image"})
     expect(console["#try-error"]).to_contain_text('"image"')
     expect(console["#try-preview"]).to_be_hidden()
+
+
+def test_a_question_is_asked_of_a_passage(make_daemon, make_console):
+    passage = "The shop opens at nine and closes at six."
+    reader = make_daemon(task="qa").start()
+    learn(reader, [{"context": passage, "question": "When does it open?", "answer": "nine"}])
+    console = make_console(reader)
+    console.expected_failures.add("400")  # there is no review for questions
+    console.open()["#try-question"].fill("When does it close?")
+    console["#try-text"].fill(passage)
+    console.press("Control+Enter")
+    expect(console["#try-answer .verdict strong"]).to_have_text("six")
+    expect(console["#try-answer .neighbors li"]).to_contain_text("When does it open?nine")
