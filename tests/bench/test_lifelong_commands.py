@@ -76,7 +76,8 @@ def accuracy(result):
 
 
 def test_a_plain_learner_forgets_an_early_set_and_the_others_do_not(letters, run, calls, capsys):
-    results = run("text-stream --orders 1", "replay_every=4", "replay_size=16", "adapt_rate=0.5")
+    rates = ("learning_rate=0.02", "adapt_rate=0.5")  # high enough to forget within 30 steps
+    results = run("text-stream --orders 1", "replay_every=4", "replay_size=16", *rates)
 
     assert accuracy(results["enc-dec"])["trec6"] == 1
     assert {name: accuracy(result)["ag_news"] for name, result in results.items()} == {
