@@ -28,6 +28,11 @@ _COLORS = {
     "vw-vectors": "#8a4b2a",
     "river-nb": "#6f7480",
 }
+_FULL_NAMES = {  # for a plot of one panel, which has the room
+    "vw-words": "Vowpal Wabbit, words",
+    "vw-vectors": "Vowpal Wabbit, encodings",
+    "river-nb": "River, naive Bayes",
+}
 _SPARE_COLORS = ("#6a3fb5", "#7d8c00", "#d12d6c", "#00767f", "#222222")
 _INK = "#33373d"
 _STYLE: Any = {
@@ -40,6 +45,8 @@ _STYLE: Any = {
     "axes.titlelocation": "left",
     "axes.titleweight": "bold",
     "axes.axisbelow": True,
+    "figure.constrained_layout.h_pad": 0.1,
+    "figure.constrained_layout.w_pad": 0.1,
     "grid.color": "#e6e8ec",
     "ytick.left": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
@@ -63,9 +70,10 @@ def draw(runs: Sequence[Run], seen_only: bool) -> Figure:
             name: _curve(axes, each, colors[name], seen_only) for name, each in learners.items()
         }
         for name, height in _apart(ends).items():
-            text = f"{fmean(run.accuracy for run in learners[name]):6.1%}  {name}".strip()
+            shown = _FULL_NAMES.get(name, f"everlearn {name}") if len(panels) == 1 else name
+            text = f"{fmean(run.accuracy for run in learners[name]):.1%}  {shown}"
             style: Any = {"color": colors[name], "va": "center", "weight": "bold"}
-            axes.text(1.015, height, text, transform=axes.get_yaxis_transform(), **style)
+            axes.text(1.025, height, text, transform=axes.get_yaxis_transform(), **style)
         _frame(axes, max(run.curve[-1].examples for each in learners.values() for run in each))
         if place % columns == 0:
             axes.set_ylabel(
@@ -103,7 +111,7 @@ def _curve(axes: Axes, runs: Sequence[Run], color: str, seen_only: bool) -> floa
 def _frame(axes: Axes, examples: int) -> None:
     axes.set(xlim=(0, examples), ylim=(0, 1.02), xlabel="Examples learned")
     axes.grid(axis="y")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 

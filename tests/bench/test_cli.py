@@ -61,7 +61,7 @@ def test_run_shows_that_ridge_keeps_what_a_plain_learner_loses(bench, blobs):
     for seen_only, heights in ((True, [1, 1, 1, 1]), (False, [0.25, 0.5, 0.75, 1])):
         (axes,) = draw(runs, seen_only).axes
         assert axes.lines[1].get_xydata().T.tolist() == [[180, 360, 540, 720], heights]
-        assert "100.0%  ridge" in [text.get_text() for text in axes.texts]
+        assert "100.0%  everlearn ridge" in [text.get_text() for text in axes.texts]
 
     assert bench(command).err.count("kept from before") == 4
     assert results("run")["runs"] == report["runs"]
