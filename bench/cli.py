@@ -12,6 +12,8 @@ from ..daemon.cli import output
 from ..daemon.files import Columns
 from . import options
 from .errors import BenchError
+from .feedback_command import feedback
+from .lifelong.commands import qa_stream, text_stream
 
 if TYPE_CHECKING:
     from ..daemon.settings import Settings
@@ -140,6 +142,10 @@ def pretrain(
     error = pretraining.pretrain(source, out, batches, seed, settings)
     output.say(f"Saved in {out}. The mean squared error on held-out images is {error:.4f}.")
     output.say(f"Use it with: everlearn serve --encoder vae --model {out}")
+
+
+for command in (feedback, text_stream, qa_stream):
+    app.command()(command)
 
 
 def _plan(

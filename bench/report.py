@@ -34,16 +34,19 @@ def write_json(runs: Sequence[Run], settings: Settings, path: Path) -> None:
         for (data, schedule), learners in grouped(runs).items()
         for learner, seeds in learners.items()
     ]
+    write_report(settings, path, summary=summary, runs=[run.model_dump() for run in runs])
+
+
+def write_report(settings: Settings, path: Path, **results: Any) -> None:
+    """Results as JSON, with how and where they were measured."""
     report = {
         "command": shlex.join(["everlearn-bench", *sys.argv[1:]]),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "hardware": _hardware(settings),
         "versions": _versions(),
-        "summary": summary,
-        "runs": [run.model_dump() for run in runs],
     }
     with replacing(path) as file:
-        file.write(json.dumps(report, indent=1).encode())
+        file.write(json.dumps(report | results, indent=1).encode())
 
 
 def tables(runs: Sequence[Run]) -> Iterable[Table]:

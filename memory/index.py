@@ -18,6 +18,10 @@ MAX_FETCH = 2048
 _TIE = 1e-5  # closer than this, FAISS's float32 cannot be trusted to order two similarities
 _ADD_CHUNK = 65536
 
+# FAISS 1.15 multiplies matrices only from 128,000 numbers of queries up, and is ten times slower
+# on a batch below that. Earlier versions count queries, with a far lower threshold.
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 2000)
+
 
 class Examples(NamedTuple):
     """Labelled examples, one a row."""

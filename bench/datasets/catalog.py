@@ -25,14 +25,14 @@ def load(name: str) -> Dataset:
     """A public set, a set under EVERLEARN_DATA_DIR, a folder, or several of them joined by +."""
     if "+" in name and not Path(name).exists():
         return join([load(each) for each in name.split("+")])
-    read, folder = _find(name)
+    read, folder = find(name)
     try:
         return read(folder)
     except _DAMAGE as error:
         raise DataError(f"{folder}: a file is damaged, or in another format ({error}).") from error
 
 
-def _find(name: str) -> tuple[Callable[[Path], Dataset], Path]:
+def find(name: str) -> tuple[Callable[[Path], Dataset], Path]:
     root = os.environ.get("EVERLEARN_DATA_DIR")
     if root and not Path(root).is_dir():
         raise DataError(f"EVERLEARN_DATA_DIR is {root}, which is not a folder.")

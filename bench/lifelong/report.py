@@ -1,10 +1,6 @@
 """Writes a stream's results as JSON, and prints them as tables."""
 
-import json
-import shlex
-import sys
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
 
@@ -12,8 +8,7 @@ from rich.table import Table
 
 from ...daemon.cli.output import table
 from ...daemon.settings import Settings
-from ..report import _hardware, _versions
-from ..storage import replacing
+from ..report import write_report
 from .results import Result
 from .streams import Streams
 
@@ -21,18 +16,14 @@ from .streams import Streams
 def write_json(
     results: Sequence[Result], streams: Streams, held_out: bool, settings: Settings, path: Path
 ) -> None:
-    report = {
-        "command": shlex.join(["everlearn-bench", *sys.argv[1:]]),
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "hardware": _hardware(settings),
-        "versions": _versions(),
-        "held_out": held_out,
-        "rows": {d.name: {"train": len(d.train), "test": len(d.test)} for d in streams.domains},
-        "orders": streams.orders,
-        "results": [result.model_dump() for result in results],
-    }
-    with replacing(path) as file:
-        file.write(json.dumps(report, indent=1).encode())
+    write_report(
+        settings,
+        path,
+        held_out=held_out,
+        rows={d.name: {"train": len(d.train), "test": len(d.test)} for d in streams.domains},
+        orders=streams.orders,
+        results=[result.model_dump() for result in results],
+    )
 
 
 def tables(results: Sequence[Result], streams: Streams) -> Iterator[Table]:

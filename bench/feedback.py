@@ -1,0 +1,127 @@
+"""Measures what follows the first label: rare and wrong labels, confidence, abstention, review."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..daemon.calls import Reply
+from ..daemon.engine import Engine
+from ..daemon.settings import Settings
+from .datasets import Dataset, Part
+
+Figures = dict[str, float]
+
+RARE_LABELS, RARE_EXAMPLES = 10, 5
+NOISE = 0.2
+ROUND = 50  # labels given between two looks at the review queue
+_SUSPECTS = 500
+_BINS = 15
+
+
+@contextmanager
+def _engine(part: Part, settings: Settings) -> Iterator[Engine]:
+    assert part.vectors is not None
+    options = settings.model_dump(include={"learner", "memory", "device", "threads"})
+    options["encoder"] = {"kind": "vector", "dimensions": part.vectors.shape[1]}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Engine(folder, **options, metrics={"sample_rate": 0}) as engine,
+    ):
+        yield engine
+
+
+def _teach(engine: Engine, part: Part, labels: Sequence[str | None], rows: Sequence[int]) -> None:
+    assert part.vectors is not None
+    engine.learn({"id": row, "vector": part.vectors[row], "label": labels[row]} for row in rows)
+    engine.settle()
+
+
+def _ask(engine: Engine, part: Part) -> list[Reply]:
+    assert part.vectors is not None
+    return engine.predict([{"vector": vector} for vector in part.vectors], top_k=1)
+
+
+def _hits(replies: list[Reply], part: Part) -> NDArray[np.bool_]:
+    return np.array([r["label"] == label for r, label in zip(replies, part.labels, strict=True)])
+
+
+def calibration_error(confidences: NDArray[np.float64], hits: NDArray[np.bool_]) -> float:
+    """The gap between confidence and accuracy in 15 equal bins, weighted by their sizes."""
+    bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, confidences - hits)).sum() / len(hits))
+
+
+def clean(data: Dataset, settings: Settings, unfamiliar: Part | None = None) -> Figures:
+    with _engine(data.train, settings) as engine:
+        _teach(engine, data.train, data.train.labels, range(len(data.train)))
+        replies = _ask(engine, data.test)
+        strangers = _ask(engine, unfamiliar) if unfamiliar else []
+    hits, answered = _hits(replies, data.test), np.array([not r["abstain"] for r in replies])
+    confidences = np.array([reply["confidence"] for reply in replies])
+    figures = {
+        "accuracy": hits.mean(),
+        "calibration error": calibration_error(confidences, hits),
+        "answered correctly, without abstaining": (hits & answered).mean(),
+    }
+    if strangers:
+        figures["out-of-scope queries that abstain"] = fmean(r["abstain"] for r in strangers)
+    return figures
+
+
+def rare(data: Dataset, settings: Settings, seed: int) -> Figures:
+    """Some labels are left out at first, and then come with a few examples each."""
+    generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
+    late = generator.choice(np.unique(labels), RARE_LABELS, replace=False)
+    few = [generator.permutation(np.flatnonzero(labels == each))[:RARE_EXAMPLES] for each in late]
+    hits = []
+    with _engine(data.train, settings) as engine:
+        for rows in (np.flatnonzero(~np.isin(labels, late)), np.concatenate(few)):
+            _teach(engine, data.train, data.train.labels, rows.tolist())
+            hits.append(_hits(_ask(engine, data.test), data.test))
+    is_late = np.isin(data.test.labels, late)
+    return {
+        f"accuracy of {RARE_LABELS} new labels, {RARE_EXAMPLES} examples each": hits[1][
+            is_late
+        ].mean(),
+        "accuracy of the other labels, before": hits[0][~is_late].mean(),
+        "accuracy of the other labels, after": hits[1][~is_late].mean(),
+    }
+
+
+def noisy(data: Dataset, settings: Settings, seed: int) -> Figures:
+    generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
+    spoiled = generator.choice(len(labels), round(NOISE * len(labels)), replace=False)
+    labels[spoiled] = generator.choice(np.unique(labels), len(spoiled))
+    with _engine(data.train, settings) as engine:
+        _teach(engine, data.train, labels.tolist(), range(len(labels)))
+        accuracy = _hits(_ask(engine, data.test), data.test).mean()
+        suspects = engine.review(_SUSPECTS, "suspect")["suspect"]
+    wrong = [item["label"] != data.train.labels[int(item["id"])] for item in suspects]
+    return {
+        f"accuracy with {NOISE:.0%} of labels made random": accuracy,
+        f"of review's first {_SUSPECTS} suspects, really wrong": fmean(wrong or [0]),
+    }
+
+
+def labeling(
+    data: Dataset, settings: Settings, seed: int, stops: Sequence[int], by_queue: bool
+) -> Figures:
+    """All examples wait unlabelled. After a first random round, the queue or chance picks."""
+    order = np.random.default_rng(seed).permutation(len(data.train)).tolist()
+    figures = {}
+    with _engine(data.train, settings) as engine:
+        _teach(engine, data.train, [None] * len(order), order)
+        for spent in range(ROUND, max(stops) + 1, ROUND):
+            rows = order[spent - ROUND : spent]
+            if by_queue and spent > ROUND:
+                rows = [int(item["id"]) for item in engine.review(ROUND, "unlabeled")["unlabeled"]]
+            engine.learn({"id": row, "label": data.train.labels[row]} for row in rows)
+            if spent in stops:
+                engine.settle()
+                name = f"accuracy with {spent:,} labels, {'queue' if by_queue else 'random'}"
+                figures[name] = _hits(_ask(engine, data.test), data.test).mean()
+    return figures

@@ -1,0 +1,73 @@
+"""`everlearn-bench feedback`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..daemon.cli import options as shared
+from ..daemon.cli import output
+from ..daemon.files import read_rows
+from . import options
+from .errors import DataError
+
+if TYPE_CHECKING:
+    from .datasets import Part
+
+_STOPS = (100, 250, 500, 1000)
+
+
+def feedback(
+    seeds: options.Seeds = 3, config: shared.Config = None, pairs: shared.Set = None
+) -> None:
+    """Measure rare and wrong labels, confidence, abstention and the review queue."""
+    from . import feedback as measures
+    from .datasets import load
+    from .encoding import encode
+    from .results import Spread
+
+    settings = shared.settings_from(config, pairs, {})
+    banking, clinc = (encode(load(name), settings)[0] for name in ("banking77", "clinc150"))
+    unfamiliar = encode(replace(clinc, test=_out_of_scope()), settings)[0].test
+    runs: list[tuple[str, Callable[[], dict[str, float]]]] = [
+        (clinc.name, partial(measures.clean, clinc, settings, unfamiliar)),
+        (banking.name, partial(measures.clean, banking, settings)),
+    ]
+    for seed in range(seeds):
+        given = (banking, settings, seed)
+        runs += [
+            (banking.name, partial(measures.rare, *given)),
+            (banking.name, partial(measures.noisy, *given)),
+            (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=False)),
+            (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=True)),
+        ]
+
+    figures = defaultdict(list)
+    with output.progress_bar() as bar:
+        for data, run in bar.track(runs, description="Measuring"):
+            for name, value in run().items():
+                figures[data, name].append(100 * float(value))
+    rows = []
+    for key, values in figures.items():
+        mean, deviation = Spread.of(values)
+        rows.append((*key, f"{mean:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")))
+    output.out.print(output.table(["data", "figure", "%"], rows))
+
+
+def _out_of_scope() -> "Part":
+    """clinc150's test queries that belong to none of its labels."""
+    from .datasets import Part
+    from .datasets.catalog import find
+
+    folder = find("clinc150")[1]
+    if own := sorted(folder.glob("oos.*")):
+        texts = [row.fields["text"] for row in read_rows(own[0], ignore_label=True)]
+    elif (folder / "data_full.json").exists():
+        texts = [
+            text for text, _ in json.loads((folder / "data_full.json").read_bytes())["oos_test"]
+        ]
+    else:
+        raise DataError(f"{folder} has no file named oos, with the out-of-scope queries.")
+    return Part(texts, ["out of scope"] * len(texts))

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from everlearn.bench import feedback
+from everlearn.bench.datasets import Dataset, Part
+from everlearn.daemon.config import load_settings
+from support.data import clusters
+
+
+def part(examples):
+    vectors = np.array([example["vector"] for example in examples], np.float32)
+    return Part(list(vectors), [example["label"] for example in examples], (), vectors)
+
+
+DATA = Dataset("blobs", "vector", part(clusters(1200, 40)), part(clusters(200, 40, seed=1)))
+
+
+def test_calibration_error_weighs_each_bins_gap_by_its_size():
+    confidences, hits = np.array([1, 1, 1, 0.5]), np.array([True, True, False, True])
+    assert feedback.calibration_error(confidences, hits) == pytest.approx(0.75 / 3 + 0.25 * 0.5)
+
+
+def test_the_figures_of_an_easy_set_are_as_they_must_be():
+    settings = load_settings()
+    clean = feedback.clean(DATA, settings, unfamiliar=part(clusters(64, 64)[40:]))
+    assert clean["accuracy"] == 1
+    assert clean["out-of-scope queries that abstain"] > 0.9
+    assert min(feedback.rare(DATA, settings, seed=0).values()) > 0.95
+    assert min(feedback.noisy(DATA, settings, seed=0).values()) > 0.95
+
+
+def test_the_queue_finds_the_labels_that_chance_misses():
+    chance, queue = (feedback.labeling(DATA, load_settings(), 0, [100], by) for by in (False, True))
+    assert queue["accuracy with 100 labels, queue"] > chance["accuracy with 100 labels, random"]
