@@ -65,9 +65,8 @@ def _out_of_scope() -> "Part":
     if own := sorted(folder.glob("oos.*")):
         texts = [row.fields["text"] for row in read_rows(own[0], ignore_label=True)]
     elif (folder / "data_full.json").exists():
-        texts = [
-            text for text, _ in json.loads((folder / "data_full.json").read_bytes())["oos_test"]
-        ]
+        parts = json.loads((folder / "data_full.json").read_bytes())
+        texts = [text for text, _ in parts["oos_test"]]
     else:
         raise DataError(f"{folder} has no file named oos, with the out-of-scope queries.")
     return Part(texts, ["out of scope"] * len(texts))

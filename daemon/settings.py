@@ -260,7 +260,7 @@ class Settings(Section):
             encoder, learner = dict(values.get("encoder", {})), dict(values.get("learner", {}))
             if encoder.get("kind", "text") == "text":
                 encoder["kind"] = "question"
-            values = values | {"encoder": encoder, "learner": {"kind": "mbpa++"} | learner}
+            values = values | {"encoder": encoder, "learner": {"kind": "replay"} | learner}
         return values
 
     @model_validator(mode="after")

@@ -109,6 +109,7 @@ def test_a_plain_encoder_learns_to_read_and_late_answers_score_and_teach(tmp_pat
 
     model = tiny_text_model(tmp_path / "model")
     learner = {"model": model, "max_length": 32, "head_learning_rate": 0.05, "neighbors": 4}
+    learner["kind"] = "mbpa++"
     settings = {"task": "qa", "encoder": {"model": model}, "learner": learner}
     with open_core(tmp_path / "state", **settings, metrics={"sample_rate": 0}) as core:
         learn(core, map(example, range(80)))

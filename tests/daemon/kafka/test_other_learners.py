@@ -67,7 +67,7 @@ def test_slow_answers_and_steps_cost_neither_the_group_membership_nor_the_health
 def test_questions_are_learned_and_answered_over_kafka_http_and_the_cli(
     make_daemon, topics, tmp_path
 ):
-    daemon = make_daemon(**topics.settings, task="qa").start()
+    daemon = make_daemon(**topics.settings, task="qa", learner__kind="mbpa++").start()
     opens = {"id": "a", "context": HOURS, "question": "When does it open?"}
     wrong = opens | {"id": "b", "answer": {"text": "noon"}}
     topics.send(topics.examples, [opens | {"answer": {"text": "nine", "start": 18}}, wrong])
