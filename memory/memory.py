@@ -106,7 +106,7 @@ class Memory:
     def _quotas(self) -> Ints:
         """An equal share for each label; what small labels leave goes to the large ones."""
         # Priorities are hashes, so a label's lowest share of them is a random share of it.
-        counts = np.ceil(self.labels.counts * self._write_probability).astype(np.int64)
+        counts: Ints = np.ceil(self.labels.counts * self._write_probability).astype(np.int64)
         if counts.sum() <= self._capacity:
             return counts
         ascending = np.sort(counts)
