@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     """Static, so that a daemon that was killed gets its partitions back the moment it returns.
 
-    While `joining`, poll with a timeout: kafka-python drops a join that ends between two polls.
+    While `joining`, poll with a timeout: a poll that does not wait never completes a join.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -27,6 +27,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         digest = hashlib.blake2b(place.encode(errors="replace"), digest_size=8).hexdigest()
         self._instance = f"everlearn-{digest}"
         self.joining = True
+        self._joined: Any = None  # the outcome of a join that no poll has taken up yet
 
     def join(self) -> KafkaConsumer:
         consumer = open_consumer(
@@ -39,8 +40,25 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             heartbeat_interval_ms=2000,
             max_poll_interval_ms=int(self._settings.max_poll_interval * 1000),
         )
+        self._keep_joins(consumer._coordinator)
         consumer.subscribe([self._settings.requests_topic], listener=self)
         return consumer
+
+    def _keep_joins(self, coordinator: Any) -> None:
+        """kafka-python 3.0 drops a join that ends between two polls, and joins again.
+
+        That starts another rebalance, which can stall the whole group. Hand it the first outcome.
+        """
+        join = getattr(coordinator, "_do_join_and_sync_async", None)
+        if join is None:  # a version that joins in another way
+            return
+
+        async def join_once() -> Any:
+            if self._joined is None or coordinator._generation.is_lost():
+                self._joined = await join()
+            return self._joined
+
+        coordinator._do_join_and_sync_async = join_once
 
     def leave(self) -> None:
         """A static member does not leave by closing, and the others would wait for it."""
@@ -57,4 +75,4 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self.joining = True
 
     def on_partitions_assigned(self, assigned: Any) -> None:
-        self.joining = False
+        self.joining, self._joined = False, None
