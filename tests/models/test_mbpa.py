@@ -1,4 +1,5 @@
 import copy
+import csv
 import math
 
 import pytest
@@ -7,6 +8,7 @@ from prometheus_client import generate_latest
 
 from everlearn.daemon import EverlearnError
 from everlearn.daemon.config import load_settings
+from everlearn.daemon.demo.data import TICKETS
 from support.core import ask, learn, open_core
 from support.daemon import metric_in
 from support.data import clusters
@@ -121,22 +123,22 @@ def test_a_request_out_of_time_gets_the_unadapted_answer_and_says_so(opened, ada
         assert metric(core, "adaptations_total", outcome="unadapted") == 1
 
 
-def test_replay_and_adaptation_each_keep_what_plain_fine_tuning_forgets(opened):
-    stream = sorted(texts(300, labels=6), key=lambda example: example["label"])
-    test = texts(120, labels=6, seed=1)
+def test_replay_and_adaptation_each_keep_what_plain_fine_tuning_forgets(tmp_path):
+    with TICKETS.open() as file:
+        tickets = list(csv.DictReader(file))[:160]  # four labels, one after another
+    stream, test = [t for n, t in enumerate(tickets) if n % 5], tickets[::5]
 
-    def accuracy(kind, replayed):
-        with opened(kind, kind=kind, replay_every=20, replay_size=30, trained_layers=0) as core:
+    def correct(kind, replayed):
+        learner = {"kind": kind, "batch_size": 8, "replay_every": 16, "replay_size": 16}
+        with open_core(tmp_path / kind, encoder={}, learner=learner) as core:
             trained(core, stream)
-            assert metric(core, "training_steps_total", kind="stream") == 30
+            assert metric(core, "training_steps_total", kind="stream") == 16
             assert metric(core, "training_examples_total", kind="replay") == replayed
-            return sum(r["label"] == e["label"] for r, e in zip(ask(core, test), test, strict=True))
+            return sum(r["label"] == t["label"] for r, t in zip(ask(core, test), test, strict=True))
 
-    forgetful = accuracy("enc-dec", replayed=0)
-    assert (
-        min(accuracy("replay", replayed=20 + 14 * 30), accuracy("mbpa", replayed=0))
-        > forgetful + 12
-    )
+    forgetful = correct("enc-dec", replayed=0)
+    assert correct("replay", replayed=128) >= forgetful + 6
+    assert correct("mbpa", replayed=0) >= forgetful + 6
 
 
 def test_the_write_probability_thins_the_memory_but_not_the_training(opened):
