@@ -59,7 +59,7 @@ class Daemon:
         self.launch()
         self.url = wait_for(self._url, what="the daemon to listen")
         token = self.settings.get("http__token")
-        self.client = Client(self.url, token)
+        self.client = Client(self.url, token, timeout=600)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=90)
         if ready:

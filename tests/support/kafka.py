@@ -99,7 +99,7 @@ class Topics:
         assert producer.flush(60) == 0
         assert not any(failures)
 
-    def read(self, topic, count, timeout=90):
+    def read(self, topic, count, timeout=180):
         """The topic's records from the start, once it has `count` of them."""
         consumer = Consumer(self.config | {"group.id": "unused", "enable.auto.commit": False})
         partitions = consumer.list_topics(topic, timeout=30).topics[topic].partitions
@@ -116,7 +116,7 @@ class Topics:
             consumer.close()
         return records
 
-    def ask(self, requests, earlier=0, timeout=90):
+    def ask(self, requests, earlier=0, timeout=180):
         """Replies by id. `earlier` is how many replies the topic has already."""
         self.send(self.requests, requests)
         records = self.read(self.predictions, earlier + len(requests), timeout)

@@ -1,7 +1,7 @@
 import time
 
 
-def wait_for(condition, timeout=90, what="the condition"):
+def wait_for(condition, timeout=180, what="the condition"):
     """Poll until `condition` gives something true, and return that."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):

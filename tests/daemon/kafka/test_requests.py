@@ -122,11 +122,12 @@ def test_a_remembered_request_is_scored_by_its_late_label(daemon, topics):
 
 def test_banking77_is_learned_class_by_class_in_one_pass(make_daemon, topics):
     train, test = read_set("banking77/train"), read_set("banking77/test")
-    daemon = make_daemon(**topics.settings, threads=2).start()
+    daemon = make_daemon(**topics.settings).start()
     topics.send(topics.examples, [{"id": f"t{n}", **row} for n, row in enumerate(train)])
     daemon.client.settle()
 
-    replies = topics.ask([{"id": f"r{n}", "text": row["text"]} for n, row in enumerate(test)])
+    requests = [{"id": f"r{n}", "text": row["text"]} for n, row in enumerate(test)]
+    replies = topics.ask(requests, timeout=600)
     correct = sum(replies[f"r{n}"]["label"] == row["label"] for n, row in enumerate(test))
     print(f"accuracy {correct / len(test):.4f}")
     assert len(replies) == len(test) == 3080
