@@ -23,7 +23,7 @@ from ..models.device import choose_device, usable_cores
 from ..models.learners.gradient import GradientLearner
 from .answers import Answerer
 from .calls import Reply
-from .encoders import build_encoder
+from .encoders import build_encoder, keys_of
 from .errors import RequestError
 from .intake import case_warnings
 from .learners import build_learner
@@ -51,7 +51,7 @@ class Core:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.parser = Parser(settings.encoder, settings.limits)
+        self.parser = Parser.of(settings)
         self.metrics = Metrics()
         self.quality = Quality(self.metrics, settings.metrics)
         self._device = choose_device(settings.device)
@@ -66,6 +66,7 @@ class Core:
             self.tuning.finish()
             self._resources = resources.pop_all()
         self.metrics.scrub_pending.set_function(lambda: self.scrubber.pending)
+        self.metrics.ledger_size.set_function(self.ledger.size)
         self.metrics.info.labels(
             version("everlearn"), settings.encoder.kind, settings.learner.kind, self._device.torch
         ).set(1)
@@ -94,6 +95,8 @@ class Core:
         nothing = self.memory.examples([])
         for examples in self.memory.load():
             self.learner.update(examples, nothing)
+        if self.learner.uses_unlabeled:
+            self.memory.pool.load()
         self.trainer = None
         if isinstance(self.learner, GradientLearner):
             path = folder.path / f"checkpoint-{settings.learner.kind}.safetensors"
@@ -127,6 +130,11 @@ class Core:
             with self.metrics.time("learn"):
                 self.learner.update(*self.memory.update(changes.added, changes.removed))
             self.tuning.note_changes(max(len(changes.added), len(changes.removed)))
+        if self.learner.uses_unlabeled and (changes.added_unlabeled or changes.removed_unlabeled):
+            with self.metrics.time("learn"):
+                self.learner.update_unlabeled(
+                    *self.memory.pool.update(changes.added_unlabeled, changes.removed_unlabeled)
+                )
         if self.trainer:
             self.trainer.look_ahead()
         self._publish()
@@ -235,7 +243,7 @@ class Core:
 
     def _encode(self, inputs: list[Input]) -> Keys:
         with self.metrics.time("encode"):
-            return Keys.round(self.encoder.encode([each.value for each in inputs]).numpy())
+            return keys_of(self.encoder, inputs)
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""
@@ -249,12 +257,13 @@ class Core:
         counts = self.memory.labels.as_dict()
         for warning in case_warnings(counts, self.label_counts.keys() & counts.keys()):
             log.warning(warning)
-        self.label_counts = counts
+        self.label_counts = self.parser.known_labels = counts
         self.quality.count_labels(counts)
         self._position = self.ledger.counter("position")
         self.metrics.model_version.set(self._version)
         self.metrics.labels.set(len(counts))
         self.metrics.memory_keys.set(len(self.memory.index))
+        self.metrics.unlabeled_keys.set(len(self.memory.pool.index))
         for kind in Kind:
             self.metrics.examples.labels(kind.name.lower()).set(self.ledger.counts[kind])
 

@@ -14,7 +14,7 @@ from ..memory.events import Event, Forget, Input, Relabel, Remember, Unlabel, Up
 from ..memory.questions import ANSWERED, Answer
 from .errors import RequestError
 from .inputs import INPUT_FIELDS, InputReader, input_fields, invalid, to_utf8
-from .settings import EncoderSettings, LimitSettings
+from .settings import EncoderSettings, LimitSettings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,11 @@ class Parser:
     def __init__(self, encoder: EncoderSettings | None, limits: LimitSettings) -> None:
         self.inputs = InputReader(encoder, limits)
         self._noted: set[str] = set()
+        self.known_labels: Mapping[str, int] = {}  # the engine replaces it after each commit
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Parser":
+        return cls(settings.encoder, settings.limits)
 
     def event(self, message: Any) -> Event:
         fields = self._fields(message, _EVENT_FIELDS)

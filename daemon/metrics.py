@@ -42,14 +42,22 @@ class Metrics:
         self.steps = add(Counter, "training_steps", "Gradient steps.", ["kind"])
         self.trained = add(Counter, "training_examples", "Examples in those steps.", ["kind"])
         self.loss = add(Gauge, "training_loss", "The latest step's mean loss.", ["kind"])
+        self.unsupervised_weight = add(Gauge, "unsupervised_weight", "The latest step's w(t).")
+        self.soft_targets = add(Gauge, "soft_targets", "Unlabelled examples with a target.")
+        self.sweep_backlog = add(Gauge, "sweep_backlog", "Soft targets that wait for a visit.")
         self.adaptations = add(Counter, "adaptations", "Gradient adaptations.", ["outcome"])
 
         self.info = add(Gauge, "info", "Always 1.", ["version", "encoder", "learner", "device"])
         self.examples = add(Gauge, "examples", "Records in the ledger.", ["kind"])
         self.memory_keys = add(Gauge, "memory_keys", "Labelled keys in the index.")
+        self.unlabeled_keys = add(Gauge, "unlabeled_keys", "Unlabelled keys in their index.")
         self.labels = add(Gauge, "labels", "Labels in use.")
         self.model_version = add(Gauge, "model_version", "Rises with each change.")
         self.scrub_pending = add(Gauge, "scrub_pending", "1 while erased data is on the disk.")
+        self.checkpoint_time = add(
+            Gauge, "checkpoint_timestamp_seconds", "When a checkpoint was last written."
+        )
+        self.ledger_size = add(Gauge, "ledger_size_bytes", "The ledger's files on the disk.")
 
         self.scored = add(Counter, "accuracy_scored", "Answers checked by a label.", ["source"])
         self.correct = add(Counter, "accuracy_correct", "Checked answers that held.", ["source"])

@@ -78,7 +78,7 @@ class Trainer:
         if not self._sound:
             raise EverlearnError("Training has failed. Start again, to go on from the checkpoint.")
         if self._steps is None:
-            stored, self._reach = self._ledger.labeled_after(
+            stored, self._reach = self._ledger.changed_after(
                 self.position, self._learner.batch_size
             )
             self._steps = self._learner.train(self._learner.memory.examples(stored), self._reach)
@@ -136,6 +136,7 @@ class Trainer:
             self._metrics.errors.labels("checkpoint").inc()
         else:
             self._saved = self.position
+            self._metrics.checkpoint_time.set_to_current_time()
 
     @property
     def _source(self) -> list[str]:

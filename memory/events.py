@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .keys import Key
 from .questions import Answer
 
 
@@ -14,6 +15,7 @@ class Input:
     digest: bytes  # equal for equal inputs
     cost: int  # the work of encoding it, in tokens, estimated
     decoded_bytes: int = 0  # of memory that `value` takes, where that is far more than `payload`
+    key: Key | None = None  # from an encode worker; `value` is then not read
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,12 +24,20 @@ faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_bla
 
 
 class Examples(NamedTuple):
-    """Labelled examples, one a row."""
+    """Examples, one a row."""
 
     numbers: Ints
     classes: Ints
     priorities: Ints
     keys: Keys
+
+    @classmethod
+    def join(cls, *parts: "Examples") -> "Examples":
+        *columns, keys = zip(*parts, strict=True)
+        numbers, classes, priorities = map(np.concatenate, columns)
+        return cls(
+            numbers, classes, priorities, Keys(*map(np.concatenate, zip(*keys, strict=True)))
+        )
 
     def take(self, rows: Ints | NDArray[np.bool_] | slice) -> "Examples":
         return Examples(

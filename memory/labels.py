@@ -6,6 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from .keys import Ints
+from .records import NO_LABEL
+
+NO_CLASS = -1  # of an unlabelled example
 
 
 class Labels:
@@ -41,6 +44,8 @@ class Labels:
 
     def _class_of(self, label: str) -> int:
         if label not in self.classes:
+            if label == NO_LABEL:
+                return NO_CLASS
             if not self._free:
                 self._free.append(len(self.names))
                 self.names.append("")

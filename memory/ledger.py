@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from operator import attrgetter
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 from .errors import StateError
 from .keys import Key
-from .records import Kind, Record, Stored
+from .records import NO_LABEL, Kind, Record, Stored
 from .rules import Rules
 from .stamps import Stamp
 
@@ -44,9 +44,8 @@ _COLUMNS = [*_FIELDS, "kind", "stamp"]
 _columns_of = attrgetter(*_COLUMNS)
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
 _JOINED = "FROM examples JOIN inputs USING (number)"
-_STORED = f"SELECT number, label, priority, unit, norm, answer {_JOINED}"
-_OF_LABEL = f"kind = {Kind.LABELED} AND label = ?"
-_AFTER = f"kind = {Kind.LABELED} AND position > ? ORDER BY position LIMIT ?"
+_STORED = f"SELECT number, ifnull(label, ''), priority, unit, norm, answer {_JOINED}"
+_OF_LABEL = "kind = ? AND label IS ?"
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -83,6 +82,14 @@ class Ledger:
     def identity(self) -> str:
         """Differs between ledgers, and is kept by a copy."""
         return self._hash("ledger", "").hex()
+
+    def size(self) -> int:
+        """Bytes on the disk. Any thread may ask."""
+        total = 0
+        for path in (self.path, Path(f"{self.path}-wal")):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
 
     def close(self) -> None:
         self._db.close()
@@ -203,44 +210,66 @@ class Ledger:
 
     def contents(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, str, str | None]]:
         """Number, payload, label and answer."""
-        return self._among(f"SELECT number, payload, label, answer {_JOINED}", "number", numbers)
+        query = f"SELECT number, payload, ifnull(label, ''), answer {_JOINED}"
+        return self._among(query, "number", numbers)
 
     def label_counts(self) -> dict[str, int]:
         query = "SELECT label, count(*) FROM examples WHERE kind = ? GROUP BY label"
         return dict(self._db.execute(query, [Kind.LABELED]))
 
-    def labeled(self, chunk: int = 8192) -> Iterator[list[Stored]]:
-        # The plus keeps SQLite off the indexes, so that it reads the file in order.
-        rows = self._db.execute(f"{_STORED} WHERE +kind = ?", [Kind.LABELED])
-        while stored := _stored(rows.fetchmany(chunk)):
+    def labeled(self) -> Iterator[list[Stored]]:
+        return self._scan("+kind = ?", Kind.LABELED)
+
+    def unlabeled(self, below: int) -> Iterator[list[Stored]]:
+        """Those of a priority below a bound."""
+        return self._scan("kind = ? AND +priority < ?", Kind.UNLABELED, below)
+
+    def _scan(self, condition: str, *values: Any) -> Iterator[list[Stored]]:
+        # A plus keeps SQLite off an index, so that it reads the file in order.
+        rows = self._db.execute(f"{_STORED} WHERE {condition}", values)
+        while stored := _stored(rows.fetchmany(8192)):
             yield stored
 
-    def count_after(self, position: int, most: int) -> int:
-        """How many labelled examples have changed since a position, up to `most`."""
-        query = f"SELECT count(*) FROM (SELECT 1 FROM examples WHERE {_AFTER})"
+    def count_after(self, position: int, most: int, unlabeled: bool = False) -> int:
+        """How many labelled examples have changed since a position, up to `most`.
+
+        With `unlabeled`, the others count too.
+        """
+        query = f"SELECT count(*) FROM (SELECT 1 FROM examples WHERE {_after(unlabeled)} LIMIT ?)"
         return int(self._db.execute(query, [position, most]).fetchone()[0])
 
-    def labeled_after(self, position: int, count: int) -> tuple[list[Stored], int]:
-        """The next labelled examples in the order of their changes, and the position reached."""
-        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {_AFTER}"
-        rows = self._db.execute(query, [position, count]).fetchall()
+    def changed_after(
+        self, position: int, count: int, unlabeled: bool = False
+    ) -> tuple[list[Stored], int]:
+        """The next examples in the order of their changes, and the position reached."""
+        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {_after(unlabeled)}"
+        rows = self._db.execute(f"{query} ORDER BY position LIMIT ?", [position, count]).fetchall()
         return _stored(row[1:] for row in rows), rows[-1][0] if rows else position
 
     def priority_at(self, label: str, rank: int) -> int:
         """The priority of a label's example that has `rank` others ahead of it."""
         query = f"SELECT priority FROM examples WHERE {_OF_LABEL} ORDER BY 1 LIMIT 1 OFFSET ?"
-        return int(self._db.execute(query, [label, rank]).fetchone()[0])
+        return int(self._db.execute(query, [*_of(label), rank]).fetchone()[0])
 
     def next_from(self, label: str, priority: int, count: int) -> list[Stored]:
         """A label's examples from a priority upwards."""
         query = f"{_STORED} WHERE {_OF_LABEL} AND priority >= ? ORDER BY priority LIMIT ?"
-        return _stored(self._db.execute(query, [label, priority, count]))
+        return _stored(self._db.execute(query, [*_of(label), priority, count]))
 
     def last_before(self, label: str, priority: int, count: int) -> list[tuple[int, int]]:
         """Number and priority of a label's examples below a priority, downwards."""
         query = f"SELECT number, priority FROM examples WHERE {_OF_LABEL} AND priority < ?"
         order = "ORDER BY priority DESC LIMIT ?"
-        return self._db.execute(f"{query} {order}", [label, priority, count]).fetchall()
+        return self._db.execute(f"{query} {order}", [*_of(label), priority, count]).fetchall()
+
+
+def _of(label: str) -> tuple[Kind, str | None]:
+    return (Kind.UNLABELED, None) if label == NO_LABEL else (Kind.LABELED, label)
+
+
+def _after(unlabeled: bool) -> str:
+    kinds = f"{Kind.UNLABELED}, {Kind.LABELED}" if unlabeled else Kind.LABELED
+    return f"kind IN ({kinds}) AND position > ?"
 
 
 def _records(rows: Iterable[Any]) -> list[Record]:

@@ -9,9 +9,8 @@ from .index import Examples, KeyIndex
 from .keys import Ints, Keys
 from .labels import Labels
 from .ledger import Ledger
-from .records import Stored
-
-_NO_CUTOFF = np.iinfo(np.int64).max
+from .pool import Pool
+from .records import NO_CUTOFF, Stored
 
 
 class Content(NamedTuple):
@@ -37,11 +36,13 @@ class Memory:
         gpu: int | None,
         capacity: int,
         write_probability: float,
+        unlabeled_capacity: int = 0,
     ) -> None:
         self.ledger = ledger
         self.dimensions = dimensions
         self.labels = Labels()
         self.index = KeyIndex(dimensions, gpu)
+        self.pool = Pool(ledger, KeyIndex(dimensions, gpu), unlabeled_capacity, self.examples)
         self._decode = decode
         self._capacity = capacity
         self._write_probability = write_probability
@@ -67,7 +68,7 @@ class Memory:
         new, old = self.examples(added), self.examples(removed)
         self.labels.count(new.classes, old.classes)
         self._evict(old.numbers.tolist())
-        self._cutoffs[self.labels.counts == 0] = _NO_CUTOFF
+        self._cutoffs[self.labels.counts == 0] = NO_CUTOFF
         self._admit(new)
         surplus = self._held - self._quotas()
         for number in np.flatnonzero(surplus).tolist():
@@ -100,7 +101,7 @@ class Memory:
         classes = self.labels.classes_of(labels)
         if new := len(self.labels.counts) - len(self._held):
             self._held = np.pad(self._held, (0, new))
-            self._cutoffs = np.pad(self._cutoffs, (0, new), constant_values=_NO_CUTOFF)
+            self._cutoffs = np.pad(self._cutoffs, (0, new), constant_values=NO_CUTOFF)
         return classes
 
     def _quotas(self) -> Ints:
@@ -126,7 +127,7 @@ class Memory:
         else:
             following = self.ledger.next_from(label, cutoff, 1 - surplus)
             more = len(following) > -surplus
-            self._cutoffs[number] = following[-1].priority if more else _NO_CUTOFF
+            self._cutoffs[number] = following[-1].priority if more else NO_CUTOFF
             self._admit(self.examples(following))
 
     def _admit(self, examples: Examples) -> None:

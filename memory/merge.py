@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from .events import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
 from .keys import Key, Keys
 from .ledger import Ledger
-from .records import NEVER, Kind, Record, Stored, priority_of
+from .records import NEVER, NO_LABEL, Kind, Record, Stored, priority_of
 from .stamps import Stamp, make_stamp, now, time_of
 
 Outcome = Literal["applied", "held", "stale"]
@@ -33,11 +33,13 @@ class Scored(NamedTuple):
 
 @dataclass
 class Changes:
-    """What one transaction did. A changed example is both in `removed` and in `added`."""
+    """What one transaction did. A changed example is both among the removed and the added."""
 
     outcomes: list[Outcome] = field(default_factory=list)
-    added: list[Stored] = field(default_factory=list)
+    added: list[Stored] = field(default_factory=list)  # labelled
     removed: list[Stored] = field(default_factory=list)
+    added_unlabeled: list[Stored] = field(default_factory=list)
+    removed_unlabeled: list[Stored] = field(default_factory=list)
     scored: list[Scored] = field(default_factory=list)
     expired: list[Kind] = field(default_factory=list)
 
@@ -277,6 +279,7 @@ class Merge:
             self._ledger.write_inputs(rows)
 
     def _collect_changes(self) -> None:
+        changes = self._changes
         for draft in self._drafts.values():
             record, key, label = draft.record, draft.first_key, draft.first_label
             if (record.key, record.label, record.answer, record.digest) == (
@@ -286,9 +289,11 @@ class Merge:
                 draft.first_digest,
             ):
                 continue
-            if key is not None and label is not None:
-                self._changes.removed.append(
-                    Stored(record.number, label, record.priority, key, draft.first_answer)
+            if key is not None:
+                (changes.removed if label else changes.removed_unlabeled).append(
+                    Stored(
+                        record.number, label or NO_LABEL, record.priority, key, draft.first_answer
+                    )
                 )
             if stored := record.stored():
-                self._changes.added.append(stored)
+                (changes.added if stored.label else changes.added_unlabeled).append(stored)

@@ -9,6 +9,8 @@ from .keys import Key
 from .stamps import Stamp, time_of
 
 NEVER = Stamp(b"")  # sorts before every real stamp
+NO_LABEL = ""  # of an unlabelled example, in `Stored`; no real label is empty
+NO_CUTOFF = 2**63 - 1  # above every priority
 
 
 class Kind(IntEnum):
@@ -66,9 +68,9 @@ class Record:
         return max(self.input_stamp, self.label_stamp)
 
     def stored(self) -> Stored | None:
-        if self.key is None or self.label is None:
+        if self.key is None:
             return None
-        return Stored(self.number, self.label, self.priority, self.key, self.answer)
+        return Stored(self.number, self.label or NO_LABEL, self.priority, self.key, self.answer)
 
     def erase(self, until: int) -> None:
         """Drop each part that was set at or before a time."""

@@ -29,6 +29,8 @@ class Learner(ABC):
     unlearns_exactly: ClassVar[bool]
     # Whether it reads the inputs themselves, and not just their keys.
     needs_inputs: ClassVar[bool] = False
+    # Whether it learns from unlabelled examples. Only then is the memory's pool filled.
+    uses_unlabeled: ClassVar[bool] = False
     # The work of an adapted answer, as a multiple of encoding its input.
     request_cost = 1
 
@@ -40,6 +42,9 @@ class Learner(ABC):
     @abstractmethod
     def update(self, added: Examples, removed: Examples) -> None:
         """Take in a change to the labelled examples."""
+
+    def update_unlabeled(self, added: Examples, removed: Examples) -> None:  # noqa: B027
+        """Take in a change to the pool. What it holds at the start is not announced."""
 
     @abstractmethod
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:

@@ -1,0 +1,106 @@
+"""Every setting, with its default. docs/settings.md describes them."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
+
+from .encoder import EncoderSettings as EncoderSettings
+from .engine import LedgerSettings, MemorySettings, QueueSettings
+from .engine import MetricSettings as MetricSettings
+from .kafka import KafkaSettings as KafkaSettings
+from .learner import LearnerSettings as LearnerSettings
+from .section import Seconds
+from .section import Section as Section
+
+
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("it is empty")
+    return value
+
+
+def _token(token: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]+", token.get_secret_value()):
+        raise ValueError("a token is one or more ASCII characters, with no space")
+    return token
+
+
+class LimitSettings(Section):
+    message_bytes: PositiveInt = 16 * 2**20
+    body_bytes: PositiveInt = 64 * 2**20
+    batch_size: PositiveInt = 50_000
+    text_length: PositiveInt = 100_000
+    image_pixels: PositiveInt = 64_000_000
+
+
+class LogSettings(Section):
+    level: Annotated[
+        Literal["debug", "info", "warning", "error"], BeforeValidator(lambda v: str(v).lower())
+    ] = "info"
+    format: Literal["auto", "json", "text"] = "auto"
+
+
+class HttpSettings(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    token: Annotated[SecretStr, AfterValidator(_token)] | None = None
+    token_file: Path | None = None
+    allow_anonymous: bool = False
+    stuck_after: Seconds = 300
+
+
+class Settings(Section):
+    state_dir: Annotated[Path, BeforeValidator(_not_blank), AfterValidator(Path.expanduser)] = Path(
+        "everlearn-state"
+    )
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    threads: PositiveInt | None = None
+    task: Literal["classify", "qa"] = "classify"
+    encoder: EncoderSettings = EncoderSettings()
+    learner: LearnerSettings = LearnerSettings()
+    memory: MemorySettings = MemorySettings()
+    ledger: LedgerSettings = LedgerSettings()
+    limits: LimitSettings = LimitSettings()
+    queue: QueueSettings = QueueSettings()
+    metrics: MetricSettings = MetricSettings()
+    log: LogSettings = LogSettings()
+    http: HttpSettings = HttpSettings()
+    kafka: KafkaSettings = KafkaSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_task(cls, values: Any) -> Any:
+        """Question answering has its own defaults."""
+        if isinstance(values, dict) and values.get("task") == "qa":
+            encoder, learner = dict(values.get("encoder", {})), dict(values.get("learner", {}))
+            if encoder.get("kind", "text") == "text":
+                encoder["kind"] = "question"
+            values = values | {"encoder": encoder, "learner": {"kind": "replay"} | learner}
+        return values
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.task == "qa") != (self.encoder.kind == "question"):
+            raise ValueError("the task qa goes with the question encoder, and only with that")
+        if self.task == "qa" and not self.learner.fine_tunes:
+            raise ValueError("the task qa needs the learner enc-dec, replay, mbpa or mbpa++")
+        if self.learner.fine_tunes and self.encoder.kind not in ("text", "question"):
+            raise ValueError(f"the learner {self.learner.kind} needs the text encoder")
+        return self
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,32 @@
+"""The settings of what is kept, queued and measured."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from .section import Rate, Seconds, Section, Share
+
+
+class MemorySettings(Section):
+    capacity: PositiveInt = 1_000_000
+    unlabeled_capacity: NonNegativeInt = 100_000
+    write_probability: Rate = 1
+
+
+class LedgerSettings(Section):
+    max_examples: PositiveInt | None = None
+    max_age: Seconds | None = None
+    max_unlabeled: PositiveInt = 1_000_000
+    max_held: PositiveInt = 100_000
+    scrub_deadline: Seconds = 300
+
+
+class QueueSettings(Section):
+    capacity: PositiveInt = 50_000
+    batch_tokens: PositiveInt = 1024
+
+
+class MetricSettings(Section):
+    sample_rate: Share = 0.1
+    window: Annotated[int, Field(ge=20)] = 500
+    max_labels: Annotated[int, Field(ge=0)] = 100

@@ -1,0 +1,54 @@
+"""What a section of settings is, and the kinds of value that several sections share."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhdw]?)\s*", value)
+    if not match:
+        raise ValueError("give seconds, or a number with s, m, h, d or w, such as 90d")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
+
+
+Seconds = Annotated[PositiveFloat, BeforeValidator(_seconds), Field(allow_inf_nan=False)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_secret_files(cls, values: Any) -> Any:
+        """`token_file` stands for `token`, and so on."""
+        if not isinstance(values, dict):
+            return values
+        values = dict(values)
+        for name in cls.model_fields:
+            if name.endswith("_file") and values.get(name):
+                try:
+                    secret = Path(values[name]).read_text("utf-8-sig").rstrip("\r\n")
+                except (OSError, UnicodeError) as error:
+                    raise ValueError(f"{name} cannot be read: {error}") from error
+                if values.get(name.removesuffix("_file")) is None:
+                    values[name.removesuffix("_file")] = secret
+        return values

@@ -1,0 +1,61 @@
+"""The pool: a bounded share of the ledger's unlabelled examples, ready for search and replay."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .index import Examples, KeyIndex
+from .ledger import Ledger
+from .records import NO_CUTOFF, NO_LABEL, Kind, Stored
+
+
+class Pool:
+    """Holds those of lowest priority, so what is held depends only on what the ledger holds.
+
+    It is apart from the labelled examples, which plentiful traffic would otherwise crowd out.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        index: KeyIndex,
+        capacity: int,
+        as_arrays: Callable[[Sequence[Stored]], Examples],
+    ) -> None:
+        self.index = index
+        self._ledger = ledger
+        self._capacity = capacity
+        self._as_arrays = as_arrays
+        self._cutoff = NO_CUTOFF if capacity else 0  # every example of a lower priority is held
+
+    def load(self) -> None:
+        if not self._capacity:
+            return
+        if self._ledger.counts[Kind.UNLABELED] > self._capacity:
+            self._cutoff = self._ledger.priority_at(NO_LABEL, self._capacity)
+        for stored in self._ledger.unlabeled(self._cutoff):
+            self.index.add(self._as_arrays(stored))
+
+    def update(
+        self, added: Sequence[Stored], removed: Sequence[Stored]
+    ) -> tuple[Examples, Examples]:
+        """Follow a committed transaction. Returns what came into the pool, and what left it."""
+        left = self.index.get(np.array([example.number for example in removed], np.int64))
+        self.index.remove(left.numbers)
+        came = [example for example in added if example.priority < self._cutoff]
+        wanted = min(self._capacity, self._ledger.counts[Kind.UNLABELED])
+        surplus = len(self.index) + len(came) - wanted
+        if surplus > 0:
+            last = self._ledger.last_before(NO_LABEL, self._cutoff, surplus)
+            self._cutoff = last[-1][1]
+            came = [example for example in came if example.priority < self._cutoff]
+            pushed_out = self.index.get(np.array([number for number, _ in last], np.int64))
+            self.index.remove(pushed_out.numbers)
+            left = Examples.join(left, pushed_out)
+        elif surplus < 0:
+            following = self._ledger.next_from(NO_LABEL, self._cutoff, 1 - surplus)
+            self._cutoff = following[-1].priority if len(following) > -surplus else NO_CUTOFF
+            came += following[:-surplus]
+        examples = self._as_arrays(came)
+        self.index.add(examples)
+        return examples, left
