@@ -24,3 +24,7 @@ class RequestError(EverlearnError):
 
     def reply(self, request_id: str | None = None) -> dict[str, Any]:
         return {"id": request_id, "error": {"code": self.code, "message": self.message}}
+
+
+def invalid(message: str) -> RequestError:
+    return RequestError("invalid_input", message)

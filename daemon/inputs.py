@@ -12,7 +12,8 @@ import orjson
 
 from ..memory.events import Input
 from ..memory.questions import Question
-from .errors import RequestError
+from . import vectors
+from .errors import RequestError, invalid
 from .settings import EncoderSettings, LimitSettings
 
 INPUT_FIELDS = ("text", "vector", "image", "context")
@@ -20,18 +21,14 @@ IMAGE_KINDS = ("image", "pixels", "vae")
 IMAGE_MODEL = "facebook/dinov2-small"
 GREY_RESOLUTION = 28
 
-_LARGEST = 1e12
-_SMALLEST = 1e-20
+_HASHED_AT_ONCE = 2047
+_HASHED_IN_PIECES = 2**16
 _USUAL_RESOLUTION = 224
 _UNKNOWN_MODEL_SIDE = 384
 _CROP_SHARE = 0.875  # most vision models look at this much of the shorter side
 _DATA_URI = re.compile(rb"data:[^,]{0,200}?(;base64)?,", re.IGNORECASE)
 _ADDRESS = re.compile(r"[a-z]{2,10}:|.{1,1000}\.[a-z0-9]{3,4}$", re.IGNORECASE)
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
-
-
-def invalid(message: str) -> RequestError:
-    return RequestError("invalid_input", message)
 
 
 def to_utf8(name: str, text: str) -> bytes:
@@ -63,9 +60,13 @@ class InputReader:
         self._encoder = encoder or EncoderSettings(kind="pixels")
         self._dimensions = encoder.dimensions if encoder else None
         self._limits = limits
+        self._other_inputs = frozenset(INPUT_FIELDS) - {self.field}
 
     def read(self, fields: dict[str, Any]) -> Input | None:
-        given = [name for name in INPUT_FIELDS if fields.get(name) is not None]
+        if self.field and self._other_inputs.isdisjoint(fields):
+            given = [] if fields.get(self.field) is None else [self.field]
+        else:
+            given = [name for name in INPUT_FIELDS if fields.get(name) is not None]
         if not given:
             return None
         if len(given) > 1:
@@ -91,7 +92,7 @@ class InputReader:
             raise RequestError(
                 "too_large", f'"{name}" has {len(text):,} characters; the limit is {limit:,}.'
             )
-        if not text.strip():
+        if not text or text.isspace():
             raise invalid(f'"{name}" is empty.')
         return to_utf8(name, text)
 
@@ -107,31 +108,9 @@ class InputReader:
         return Input("context", value, payload, _digest(payload), cost=len(payload) // 4)
 
     def _vector(self, numbers: Any) -> Input:
-        if isinstance(numbers, np.ndarray):
-            numeric = numbers.ndim == 1 and numbers.dtype.kind in "fiu"
-        else:
-            numeric = isinstance(numbers, list | tuple) and all(
-                kind is not bool and issubclass(kind, int | float | np.integer | np.floating)
-                for kind in set(map(type, numbers))
-            )
-        if not numeric:
-            raise invalid('"vector" must be a flat array of numbers.')
-        if self._dimensions not in (None, len(numbers)):
-            raise invalid(f'"vector" has {len(numbers)} numbers; expected {self._dimensions}.')
-        try:
-            exact = np.asarray(numbers, np.float64)
-        except OverflowError:
-            exact = np.array([np.finfo(np.float64).max])
-        peak = np.abs(exact).max(initial=0)
-        if not np.isfinite(peak):
-            raise invalid('"vector" has a value that is not finite (NaN or infinity).')
-        if peak > _LARGEST:
-            raise invalid(f'"vector" has a value that is too large; the limit is {_LARGEST:g}.')
-        if peak < _SMALLEST:
-            raise invalid('"vector" is all zero, so it has no direction.')
-        vector = exact.astype("<f4")
+        packed = vectors.pack(numbers, self._dimensions)
         # The key is all that is needed of a vector, so the ledger keeps no payload.
-        return Input("vector", vector, b"", _digest(vector.tobytes()), cost=1)
+        return Input("vector", np.frombuffer(packed, vectors.FLOAT), b"", _digest(packed), 1)
 
     def _image(self, image: Any) -> Input:
         content = _image_bytes(image)
@@ -206,4 +185,10 @@ def _image_cost(encoder: EncoderSettings) -> int:
 
 
 def _digest(content: bytes) -> bytes:
-    return hashlib.blake2b(content, digest_size=16).digest()
+    if not _HASHED_AT_ONCE < len(content) < _HASHED_IN_PIECES:
+        return hashlib.blake2b(content, digest_size=16).digest()
+    # For a longer piece hashlib gives up the GIL, and waits far longer than it hashes to regain it.
+    hasher = hashlib.blake2b(digest_size=16)
+    for start in range(0, len(content), _HASHED_AT_ONCE):
+        hasher.update(content[start : start + _HASHED_AT_ONCE])
+    return hasher.digest()

@@ -7,6 +7,7 @@ from ..memory.events import Forget, Relabel, Upsert
 from ..memory.stamps import Clock
 from .errors import RequestError
 from .messages import Parser, parse_each
+from .wire import stream_body
 
 _NEEDS_REBUILD = (
     "The examples are erased from storage, but this learner's weights were trained on them."
@@ -18,24 +19,39 @@ class Intake:
     """`events` are the sound ones, stamped in the caller's order, for a transport to write."""
 
     def __init__(
-        self, parser: Parser, messages: Iterable[Any], clock: Clock, known_labels: Iterable[str]
+        self, parser: Parser, messages: Iterable[Any], clock: Clock, _unused: object = None
     ) -> None:
-        self._parsed = parse_each(parser.event, messages)
-        self._known_labels = known_labels
-        sound = [event for event in self._parsed if not isinstance(event, RequestError)]
+        self._parsed = parse_each(parser.unadmitted_event, messages)
+        sound = []
+        for row, event in enumerate(self._parsed):
+            if not isinstance(event, RequestError):
+                try:
+                    parser.labels.admit(event)
+                    sound.append(event)
+                except RequestError as error:
+                    self._parsed[row] = error.with_traceback(None)
         self.events = list(zip(clock.take(len(sound)), sound, strict=True))
+        labels = {e.label: None for e in sound if isinstance(e, Upsert) and e.label is not None}
+        self._warnings = parser.labels.warnings(labels)
+
+    @classmethod
+    def of_body(cls, parser: Parser, body: bytes, clock: Clock) -> "Intake":
+        """Raises if the body cannot be read as a whole."""
+        messages = stream_body(body, parser.limits)
+        # Vectors are packed while their numbers are in the CPU's cache, which halves the cost.
+        # Other inputs are not worth checking until the body is known to be within its limits.
+        return cls(parser, messages if parser.inputs.field == "vector" else list(messages), clock)
 
     def receipt(
         self, failures: Sequence[RequestError | None] = (), unlearns_exactly: bool = True
     ) -> dict[str, Any]:
         """`failures`, if given, tells for each of `events` why it was not written."""
-        failed = iter(failures)
-        results = [
-            r if isinstance(r, RequestError) else next(failed, None) or r for r in self._parsed
-        ]
+        results = self._parsed
+        if any(failures):
+            failed = iter(failures)
+            results = [r if isinstance(r, RequestError) else next(failed) or r for r in results]
         events = [event for event in results if not isinstance(event, RequestError)]
-        labels = (e.label for e in events if isinstance(e, Upsert) and e.label is not None)
-        warnings = case_warnings(labels, self._known_labels)
+        warnings = list(self._warnings)
         if not unlearns_exactly and any(isinstance(event, Forget) for event in events):
             warnings.append(_NEEDS_REBUILD)
         return {

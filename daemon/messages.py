@@ -12,8 +12,9 @@ import orjson
 
 from ..memory.events import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
 from ..memory.questions import ANSWERED, Answer
-from .errors import RequestError
-from .inputs import INPUT_FIELDS, InputReader, input_fields, invalid, to_utf8
+from .errors import RequestError, invalid
+from .inputs import INPUT_FIELDS, InputReader, input_fields, to_utf8
+from .label_gate import LabelGate
 from .settings import EncoderSettings, LimitSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -43,21 +44,38 @@ class Request:
 class Parser:
     def __init__(self, encoder: EncoderSettings | None, limits: LimitSettings) -> None:
         self.inputs = InputReader(encoder, limits)
+        self.labels = LabelGate(limits.labels)
+        self.limits = limits
         self._noted: set[str] = set()
-        self.known_labels: Mapping[str, int] = {}  # the engine replaces it after each commit
 
     @classmethod
     def of(cls, settings: Settings) -> "Parser":
         return cls(settings.encoder, settings.limits)
 
+    @property
+    def known_labels(self) -> Mapping[str, int]:
+        """The engine sets it after each commit."""
+        return self.labels.known
+
+    @known_labels.setter
+    def known_labels(self, known: Mapping[str, int]) -> None:
+        self.labels.follow(known)
+
     def event(self, message: Any) -> Event:
+        event = self.unadmitted_event(message)
+        self.labels.admit(event)
+        return event
+
+    def unadmitted_event(self, message: Any) -> Event:
+        """For a caller that goes on to `labels.admit`, once it knows that the event is wanted."""
         fields = self._fields(message, _EVENT_FIELDS)
         if fields.get("op") is not None:
             event = _operation(fields)
             if isinstance(event, Relabel) and self.inputs.field == "context":
                 raise invalid(f"Question answering has no labels to {event.kind}.")
             return event
-        example_id, subject = _name(fields, "id"), _name(fields, "subject")
+        example_id = _name(fields, "id")
+        subject = _name(fields, "subject") if "subject" in fields else None
         value = self.inputs.read(fields)
         label, answer = self._truth(fields, value)
         if value is None and (example_id is None or label is None):
@@ -69,12 +87,13 @@ class Parser:
             assert value is not None
             content = value.digest + (subject or "").encode()
             example_id = hashlib.blake2b(content, digest_size=16).hexdigest()
-        if value and label is None and isinstance(remembered := fields.get("remembered"), dict):
+        if label is None and value and isinstance(remembered := fields.get("remembered"), dict):
             served = remembered.get("label") or None
             if served is not None:
                 self.inputs.check_text("remembered", served)
             return Remember(example_id, value, served, subject)
-        return Upsert(example_id, value, label, subject, _switch(fields, "confirmed", None), answer)
+        confirmed = _switch(fields, "confirmed", None) if "confirmed" in fields else None
+        return Upsert(example_id, value, label, subject, confirmed, answer)
 
     def _truth(
         self, fields: dict[str, Any], value: Input | None
@@ -121,16 +140,23 @@ class Parser:
         return f'"{self.inputs.field}"' if self.inputs.field else "an input"
 
     def _fields(self, message: Any, known: set[str]) -> dict[str, Any]:
-        if isinstance(message, RequestError):
-            raise message
-        if not isinstance(message, Mapping):
-            raise invalid("A message must be a JSON object.")
-        for name in message.keys() - known:
+        if type(message) is not dict:
+            if isinstance(message, RequestError):
+                raise message
+            if not isinstance(message, Mapping):
+                raise invalid("A message must be a JSON object.")
+            message = dict(message)
+        fields: dict[str, Any] = message
+        if not known.issuperset(fields) and len(self._noted) < _MAX_NOTED_FIELDS:
+            self._note(fields.keys() - known - self._noted)
+        return fields
+
+    def _note(self, unknown: Iterable[Any]) -> None:
+        for name in unknown:
             name = str(name)[:64]
             if name not in self._noted and len(self._noted) < _MAX_NOTED_FIELDS:
                 self._noted.add(name)
                 log.warning("Ignoring an unknown field.", extra={"field": name})
-        return dict(message)
 
 
 def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | RequestError]:
@@ -143,12 +169,12 @@ def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | R
                 raise RequestError(
                     "too_large", "The batch has too many images; send fewer at once."
                 )
-            results.append(parse(message))
+            results.append(result := parse(message))
         except RequestError as error:
             results.append(error.with_traceback(None))
         else:
-            value = getattr(results[-1], "input", None)
-            decoded_bytes += value.decoded_bytes if value else 0
+            if (value := getattr(result, "input", None)) is not None:
+                decoded_bytes += value.decoded_bytes
     return results
 
 
@@ -207,7 +233,9 @@ def _operation(fields: dict[str, Any]) -> Event:
 
 
 def _is_integer(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return type(value) is int or (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    )
 
 
 def _name(fields: Mapping[str, Any], name: str) -> str | None:
@@ -222,9 +250,10 @@ def _name(fields: Mapping[str, Any], name: str) -> str | None:
         raise RequestError(
             "too_large", f'"{name}" has {len(value):,} characters; the limit is {_MAX_NAME[name]}.'
         )
-    if not value.strip():
+    if not value or value.isspace():
         raise invalid(f'"{name}" is empty. Leave it out, or send null.')
-    to_utf8(name, value)
+    if not value.isascii():
+        to_utf8(name, value)
     return str(value)
 
 

@@ -3,13 +3,21 @@
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import orjson
 
 from .errors import RequestError
 from .settings import LimitSettings
+
+_PIECE_BYTES = 2**15
+_CUTS_TRIED = 3
+_ARRAY = re.compile(rb'\s*\[(?:\s*\{\s*("\w{1,64}"))?')
+_NOT_SPACE = re.compile(rb"\S")
 
 
 def decode(message: bytes, limit: int) -> Any:
@@ -51,23 +59,75 @@ def decode_body(body: bytes, limits: LimitSettings) -> tuple[list[Any], bool]:
 
     A line that cannot be read comes back as its error, so that it does not sink the others.
     """
+    messages, single = _open(body, limits)
+    return list(messages), single
+
+
+def stream_body(body: bytes, limits: LimitSettings) -> Iterator[Any]:
+    """The same messages, decoded as they are taken. An error may come after some of them."""
+    return _open(body, limits)[0]
+
+
+def _open(body: bytes, limits: LimitSettings) -> tuple[Iterator[Any], bool]:
     body = body.removeprefix(codecs.BOM_UTF8)
-    is_array = body.lstrip()[:1] == b"["
+    if array := _ARRAY.match(body):
+        return _at_most(limits.batch_size, _items(body, array[1])), False
+    if _starts_with_a_line(body, limits):
+        return _at_most(limits.batch_size, _lines(body, limits)), False
     try:
-        whole = _decode_array(body) if is_array else decode(body, limits.message_bytes)
+        return iter([decode(body, limits.message_bytes)]), True
     except RequestError:
-        messages = [] if is_array else list(_lines(body, limits))
+        messages = list(_lines(body, limits))
         if not any(isinstance(message, dict) for message in messages):
             raise
-    else:
-        if not is_array:
-            return [whole], True
-        messages = whole
-    if len(messages) > limits.batch_size:
-        raise RequestError(
-            "too_large", f"The body has more than {limits.batch_size:,} messages; send fewer."
-        )
-    return messages, False
+        return _at_most(limits.batch_size, iter(messages)), False
+
+
+def _at_most(limit: int, messages: Iterator[Any]) -> Iterator[Any]:
+    yield from islice(messages, limit)
+    for _ in messages:
+        raise RequestError("too_large", f"The body has more than {limit:,} messages; send fewer.")
+
+
+def _items(body: bytes, first_key: bytes | None) -> Iterator[Any]:
+    """An array's items, a piece at a time, since a call to orjson holds the GIL throughout.
+
+    A cut is guessed to lie before an object that starts like the first. It is right if the piece
+    before it is valid JSON.
+    """
+    start, taken = body.index(b"[") + 1, 0
+    if len(body) > _PIECE_BYTES:
+        cut = re.compile(rb"\}\s*,\s*(?=\{\s*" + (first_key or b'"') + b")")
+        while piece := _piece(body, start, cut):
+            items, start = piece
+            taken += len(items)
+            yield from items
+    try:
+        rest = _decode_array(b"[" + body[start:] if taken else body)
+    except RequestError:
+        if taken:
+            _decode_array(body)  # for an error that counts from the start of the body
+        raise
+    yield from rest
+
+
+def _piece(body: bytes, start: int, cut: re.Pattern[bytes]) -> tuple[list[Any], int] | None:
+    for found in islice(cut.finditer(body, start + _PIECE_BYTES), _CUTS_TRIED):
+        with suppress(RequestError):
+            piece = b"".join((b"[", memoryview(body)[start : found.start()], b"}]"))
+            return _decode_array(piece), found.end()
+    return None
+
+
+def _starts_with_a_line(body: bytes, limits: LimitSettings) -> bool:
+    """Whether a whole object on the first line is followed by more."""
+    end = body.find(b"\n", 0, limits.message_bytes)
+    if end < 0 or not _NOT_SPACE.search(body, end):
+        return False
+    try:
+        return isinstance(orjson.loads(body[:end]), dict)
+    except orjson.JSONDecodeError:
+        return False
 
 
 def _decode_array(body: bytes) -> Any:
@@ -79,7 +139,7 @@ def _decode_array(body: bytes) -> Any:
 
 def _lines(body: bytes, limits: LimitSettings) -> Iterator[Any]:
     lines = (line for line in io.BytesIO(body) if not line.isspace())
-    for _, line in zip(range(limits.batch_size + 1), lines, strict=False):
+    for line in islice(lines, limits.batch_size + 1):
         try:
             yield decode(line, limits.message_bytes)
         except RequestError as error:

@@ -139,12 +139,9 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
         raise BrokerError(advice(settings.kafka, error)) from error
     publisher = stack.enter_context(closing(Publisher(settings.kafka)))
     parser, clock = Parser(None, settings.limits), Clock()
-    seen: set[str] = set()
 
     def send(messages: list[dict[str, Any]]) -> Reply:
-        intake = Intake(parser, messages, clock, seen)
-        receipt = intake.receipt(publisher.send_events(intake.events))
-        seen.update(label for _, event in intake.events if (label := getattr(event, "label", None)))
-        return receipt
+        intake = Intake(parser, messages, clock)
+        return intake.receipt(publisher.send_events(intake.events))
 
     return send

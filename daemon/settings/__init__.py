@@ -41,6 +41,7 @@ class LimitSettings(Section):
     batch_size: PositiveInt = 50_000
     text_length: PositiveInt = 100_000
     image_pixels: PositiveInt = 64_000_000
+    labels: PositiveInt = 10_000
 
 
 class LogSettings(Section):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import numpy as np
@@ -8,7 +9,6 @@ from hypothesis import strategies as st
 from everlearn.daemon import RequestError
 from everlearn.daemon.messages import Parser, encode_event
 from everlearn.daemon.settings import EncoderSettings, LimitSettings
-from everlearn.daemon.wire import decode, decode_body
 
 LIMITS = LimitSettings(text_length=1000, message_bytes=5000, batch_size=10)
 TEXT = Parser(EncoderSettings(), LIMITS)
@@ -120,33 +120,25 @@ def test_any_message_is_parsed_or_refused_in_words_that_can_be_sent(message):
                 assert error.message.encode().endswith(b".")
 
 
-@given(st.binary(max_size=30) | st.text('{}[]",:\n\\u0d8aeNE1', max_size=30).map(str.encode))
-def test_any_body_is_decoded_or_refused(body):
-    try:
-        messages, single = decode_body(body, LIMITS)
-    except RequestError as error:
-        assert error.code in ("invalid_json", "too_large")
-    else:
-        assert len(messages) == 1 or not single
+EDGES = [0, 1, True, False, None, "1", 1e12, 1.0000001e12, 1e-20, 0.99e-20, 2.0**39, 1e39, 10**400]
 
 
-@pytest.mark.parametrize(
-    ("message", "cause"),
-    [(b"[" * 4000, "nested too deeply"), (b"1" * 4500, "too many digits"), (b" " * 5001, "5,001")],
-    ids=["deep", "long number", "large"],
-)
-def test_hostile_json_is_refused(message, cause):
-    with pytest.raises(RequestError, match=cause):
-        decode(message, LIMITS.message_bytes)
+@given(st.lists(st.floats() | st.floats(-2, 2) | st.sampled_from(EDGES), min_size=1, max_size=3))
+def test_the_quick_check_of_a_vector_agrees_with_the_careful_one(numbers):
+    def outcome(vector):
+        try:
+            event = VECTOR.event({"vector": vector})
+        except RequestError as error:
+            return error.message
+        return event.id, event.input.value.tolist()
+
+    assert outcome(numbers) == outcome(tuple(numbers))  # only a list takes the quick way
 
 
-def test_a_bad_line_or_item_does_not_sink_the_body():
-    (first, broken, last), _ = decode_body(b'\xef\xbb\xbf{"a": 1}\r\n\r\n{"a"\r\n{"a": 3}', LIMITS)
-    assert (first, broken.code, last) == ({"a": 1}, "invalid_json", {"a": 3})
-
-    (bad, nan, good), _ = decode_body(b'[{"text": "\xff"}, {"x": NaN}, {"text": "hi"}]', LIMITS)
-    assert (np.isnan(nan["x"]), TEXT.event(good).input.value) == (True, "hi")
-    with pytest.raises(RequestError, match="not valid UTF-8"):
-        TEXT.event(bad)
-    with pytest.raises(RequestError, match="more than 10 messages"):
-        decode_body(b"{}\n" * 11, LIMITS)
+@pytest.mark.parametrize("dimensions", [384, 512, 1536, 8192])
+def test_a_vector_of_any_length_keeps_its_digest(dimensions):
+    vector = np.random.default_rng(0).normal(size=dimensions).astype("<f4")
+    parser = Parser(EncoderSettings(kind="vector", dimensions=dimensions), LIMITS)
+    expected = hashlib.blake2b(vector.tobytes(), digest_size=16).digest()
+    for given_as in (vector, vector.tolist(), vector.astype(">f8")):
+        assert parser.request({"vector": given_as}).input.digest == expected

@@ -1,0 +1,81 @@
+"""Checks a vector and packs it as little-endian 32-bit floats."""
+
+import functools
+import struct
+import sys
+from typing import Any
+
+import numpy as np
+
+from .errors import invalid
+
+FLOAT = np.dtype("<f4")
+
+_LARGEST = 1e12
+_SMALLEST = 1e-20
+_ONE = struct.pack("<f", 1)
+
+# A float's last byte holds its sign and its size to within a factor of four. These sizes are
+# well inside the limits: below 2**39, and from 2**-63.
+_TINY, _USUAL, _HUGE = range(3)
+_SIZES = bytes(
+    _TINY if size < 32 else _USUAL if size < 83 else _HUGE for size in [*range(128), *range(128)]
+)
+
+
+def pack(numbers: Any, dimensions: int | None) -> bytes:
+    return _pack_usual(numbers, dimensions) or _pack_carefully(numbers, dimensions)
+
+
+def _pack_usual(numbers: Any, dimensions: int | None) -> bytes | None:
+    """None on any doubt. It avoids NumPy, whose calls cost more and may give up the GIL."""
+    if type(numbers) is list and numbers and type(numbers[0]) in (float, int):
+        try:
+            packed = _layout(dimensions or len(numbers)).pack(*numbers)
+        except (struct.error, OverflowError):
+            return None
+        last_bytes = packed[3::4]
+        # True and false pack as 1 and 0.
+        if (0 in last_bytes or (_ONE[3] in last_bytes and _ONE in packed)) and not _flat(numbers):
+            return None
+    elif type(numbers) is np.ndarray and numbers.shape == (dimensions,) and numbers.dtype == FLOAT:
+        packed = numbers.tobytes()
+        last_bytes = packed[3::4]
+    else:
+        return None
+    sizes = last_bytes.translate(_SIZES)
+    return packed if _USUAL in sizes and _HUGE not in sizes else None
+
+
+@functools.lru_cache(maxsize=8)
+def _layout(dimensions: int) -> struct.Struct:
+    """Native packing is the quicker."""
+    return struct.Struct(f"{'@' if sys.byteorder == 'little' else '<'}{dimensions}f")
+
+
+def _flat(numbers: Any) -> bool:
+    if isinstance(numbers, np.ndarray):
+        return numbers.ndim == 1 and numbers.dtype.kind in "fiu"
+    return isinstance(numbers, list | tuple) and all(
+        kind is not bool and issubclass(kind, int | float | np.integer | np.floating)
+        for kind in set(map(type, numbers))
+    )
+
+
+def _pack_carefully(numbers: Any, dimensions: int | None) -> bytes:
+    if not _flat(numbers):
+        raise invalid('"vector" must be a flat array of numbers.')
+    if dimensions not in (None, len(numbers)):
+        raise invalid(f'"vector" has {len(numbers)} numbers; expected {dimensions}.')
+    try:
+        exact = np.asarray(numbers, np.float64)
+    except OverflowError:
+        exact = np.array([np.finfo(np.float64).max])
+    peak = np.abs(exact).max(initial=0)
+    if not np.isfinite(peak):
+        raise invalid('"vector" has a value that is not finite (NaN or infinity).')
+    if peak > _LARGEST:
+        raise invalid(f'"vector" has a value that is too large; the limit is {_LARGEST:g}.')
+    if peak < _SMALLEST:
+        raise invalid('"vector" is all zero, so it has no direction.')
+    return exact.astype(FLOAT).tobytes()
