@@ -23,6 +23,7 @@ class Metrics:
         self.events = add(Counter, "events", "Events taken in.", ["kind", "outcome"])
         self.predictions = add(Counter, "predictions", "Requests replied to.", ["outcome"])
         self.errors = add(Counter, "errors", "Refusals and failures.", ["code"])
+        self.truncated = add(Counter, "truncated", "Texts longer than the model reads.", ["kind"])
         self.dead_letters = add(Counter, "dead_letters", "Records sent to the dead-letter topic.")
         self.expired = add(Counter, "expired", "Records dropped by a ledger limit.", ["kind"])
 
@@ -38,6 +39,7 @@ class Metrics:
         )
         self.training_lag = add(Gauge, "training_lag_changes", "Changes not yet trained on.")
         self.kafka_up = add(Gauge, "kafka_up", "1 while the broker answers.")
+        self.ready = add(Gauge, "ready", "1 while /readyz answers 200.")
 
         self.steps = add(Counter, "training_steps", "Gradient steps.", ["kind"])
         self.trained = add(Counter, "training_examples", "Examples in those steps.", ["kind"])
