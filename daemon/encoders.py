@@ -31,6 +31,7 @@ def build_encoder(
     settings: EncoderSettings, device: torch.device, recorded: dict[str, Any] | None = None
 ) -> Encoder:
     """`recorded` is the state folder's encoder, whose revision holds unless one is set."""
+    speed = settings.model_dump(include={"precision", "cache_size"})
     match settings.kind:
         case "vector":
             assert settings.dimensions is not None
@@ -39,7 +40,7 @@ def build_encoder(
             from ..models.encoders.text import TextEncoder
 
             snapshot = _fetch(settings.model or TEXT_MODEL, settings.revision, recorded)
-            return TextEncoder(snapshot, device, settings.pooling, settings.max_length)
+            return TextEncoder(snapshot, device, settings.pooling, settings.max_length, **speed)
         case "question":
             text = settings.model_copy(update={"kind": "text"})
             return QuestionEncoder(build_encoder(text, device, recorded))
@@ -47,7 +48,7 @@ def build_encoder(
             from ..models.encoders.image import ImageEncoder
 
             snapshot = _fetch(settings.model or IMAGE_MODEL, settings.revision, recorded)
-            encoder = ImageEncoder(snapshot, device, settings.resolution, settings.pooling)
+            encoder = ImageEncoder(snapshot, device, settings.resolution, settings.pooling, **speed)
             if (needed := encoder.description["resolution"]) > kept_side(settings):
                 log.warning(
                     "Images are reduced to %d pixels as they arrive, but the model reads %d."

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import orjson
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -71,13 +72,35 @@ def loading(snapshot: Snapshot) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
+        if _needs_own_code(snapshot.folder):
+            raise _own_code_error(snapshot)
         yield
     except ModelError:
         raise
     except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise _own_code_error(snapshot) from error
         raise ModelError(
             f"The model {snapshot.name} cannot be used: {_first_line(error)}"
         ) from error
+
+
+def _needs_own_code(folder: Path) -> bool:
+    """Such a model may call itself a BERT, and transformers would then quietly run it as one."""
+    config = read_config(folder / "config.json")
+    classes = config.get("architectures") or []
+    return bool(config.get("auto_map")) and not all(hasattr(transformers, c) for c in classes)
+
+
+def _own_code_error(snapshot: Snapshot) -> ModelError:
+    return ModelError(
+        f"The model {snapshot.name} needs Python code of its own, and code from a model is never"
+        " run. Choose a model whose architecture is built into transformers."
+    )
+
+
+def read_config(path: Path) -> Any:
+    return orjson.loads(path.read_bytes()) if path.exists() else {}
 
 
 def load_network(

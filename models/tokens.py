@@ -20,13 +20,15 @@ def most_tokens(network: Any, tokenizer: Any) -> int:
     return int(min(tokenizer.model_max_length, limit if skipped is None else limit - skipped - 1))
 
 
-def passes(lengths: Sequence[int], tokens: int = _PASS_TOKENS) -> Iterator[list[int]]:
+def passes(
+    lengths: Sequence[int], tokens: int = _PASS_TOKENS, padding: int = _PADDING_TOKENS
+) -> Iterator[list[int]]:
     """Group rows of like length, so that little of the work goes into padding."""
     rows: list[int] = []
     real = 0
     for row in sorted(range(len(lengths)), key=lengths.__getitem__):
         padded = len(rows) * lengths[row]
-        if rows and (padded - real > _PADDING_TOKENS or padded >= tokens):
+        if rows and (padded - real > padding or padded >= tokens):
             yield rows
             rows, real = [], 0
         rows.append(row)

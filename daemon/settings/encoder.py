@@ -15,6 +15,8 @@ class EncoderSettings(Section):
     max_length: Annotated[int, Field(ge=8)] | None = None
     dimensions: Annotated[int, Field(ge=1, le=8192)] | None = None
     resolution: Annotated[int, Field(ge=4, le=1024)] | None = None
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    cache_size: Annotated[int, Field(ge=0)] = 4096
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -12,10 +12,19 @@ class Encoder(ABC):
     dimensions: int
     # Kept in the state folder. Its `identity` is equal for encoders whose keys may be mixed.
     description: dict[str, Any]
+    # Of the matrix products. It follows the hardware, so it is no part of the description.
+    precision = "fp32"
 
     @abstractmethod
     def encode(self, values: Sequence[Any]) -> torch.Tensor:
         """One row of `dimensions` numbers for each value, on the CPU."""
+
+    def cut(self, values: Sequence[Any]) -> list[bool]:
+        """Whether each value is longer than the model reads. Safe to call from any thread."""
+        return [False] * len(values)
+
+    def clear_cache(self) -> None:  # noqa: B027
+        """Drop all that is remembered of earlier values."""
 
 
 def identity_of(weights: Iterable[torch.Tensor], *settings: object) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,9 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from ..errors import ModelError
 from ..hub import Snapshot, load_network, loading
 from .base import Encoder, identity_of
+from .cache import KeyCache
+from .precision import HALVES, choose_path, gpu_precisions, run_in
+from .probes import probe_images
 
 _PASS_PIXELS = 8 * 224**2
 _PROCESSOR_SETTINGS = (
@@ -28,14 +32,24 @@ class ImageEncoder(Encoder):
         device: torch.device,
         resolution: int | None = None,
         pooling: str | None = None,
+        precision: str = "auto",
+        cache_size: int = 0,
     ) -> None:
         self._device = device
+        self._cache = KeyCache(cache_size, _content)
         with loading(snapshot):
             self._prepare = _Preprocessing(snapshot, resolution)
             network, weights = load_network(snapshot, AutoModel)
             self._backbone = _Backbone(network, weights, pooling, self._prepare.rescaled)
             self._backbone.to(device)
             self.dimensions = self._probe(snapshot.name)
+            self.precision, self._path = choose_path(
+                precision,
+                gpu_precisions(device),
+                lambda name: partial(self._run, name) if name in HALVES else None,
+                partial(self._run, "fp32"),
+                probe_images(),
+            )
         self.description = {
             "kind": "image",
             "model": snapshot.name,
@@ -48,19 +62,31 @@ class ImageEncoder(Encoder):
             ),
         }
 
-    @torch.inference_mode()
     def encode(self, values: Sequence[Image.Image]) -> Tensor:
+        return self._cache.fill(values, self._path)
+
+    def clear_cache(self) -> None:
+        self._cache.clear()
+
+    @torch.inference_mode()
+    def _run(self, precision: str, values: Sequence[Image.Image]) -> Tensor:
         count = max(1, _PASS_PIXELS // self._prepare.resolution**2)
         passes = (self._prepare(values[at : at + count]) for at in range(0, len(values), count))
-        return torch.cat([self._backbone(pixels.to(self._device)).cpu() for pixels in passes])
+        return torch.cat(
+            [run_in(precision, self._backbone, pixels.to(self._device)).cpu() for pixels in passes]
+        )
 
     def _probe(self, name: str) -> int:
         """The size of an encoding, once it is seen to depend on its image alone."""
         ring, ramp = (f("L").convert("RGB") for f in (Image.radial_gradient, Image.linear_gradient))
-        alone, together = self.encode([ring])[0], self.encode([ramp, ring])[1]
+        alone, together = self._run("fp32", [ring])[0], self._run("fp32", [ramp, ring])[1]
         if not (alone - together).norm() <= 0.01 * alone.norm():
             raise ModelError(f"The model {name} does not give the same image the same encoding.")
         return len(alone)
+
+
+def _content(image: Image.Image) -> bytes:
+    return f"{image.mode}{image.size}".encode() + image.tobytes()
 
 
 class _Preprocessing:

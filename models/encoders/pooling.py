@@ -1,15 +1,15 @@
 """Turns token vectors into one vector, as a model's sentence-transformers files describe it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import orjson
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..errors import ModelError
+from ..hub import read_config
 
 
 def _weighted_sum(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -31,10 +31,6 @@ POOLINGS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 _ACTIVATIONS = {kind.__name__: kind for kind in (nn.Identity, nn.Tanh, nn.ReLU, nn.GELU)}
-
-
-def read_config(path: Path) -> Any:
-    return orjson.loads(path.read_bytes()) if path.exists() else {}
 
 
 class _Normalize(nn.Module):
@@ -63,9 +59,19 @@ class Pooling(nn.Module):
                 )
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
-        pooled = torch.cat([POOLINGS[mode](tokens, mask) for mode in self.modes], dim=1)
-        vectors: Tensor = self.layers(pooled)
+        vectors: Tensor = self.layers(self._pool(tokens, mask))
         return vectors
+
+    def of_unpadded(self, blocks: Iterable[Tensor]) -> Tensor:
+        """For blocks of texts, each of one length."""
+        pooled = [
+            self._pool(block, torch.ones(block.shape[:2], dtype=torch.long)) for block in blocks
+        ]
+        vectors: Tensor = self.layers(torch.cat(pooled))
+        return vectors
+
+    def _pool(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        return torch.cat([POOLINGS[mode](tokens, mask) for mode in self.modes], dim=1)
 
 
 def _modes(config: dict[str, Any]) -> list[str]:

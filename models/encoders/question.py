@@ -12,8 +12,15 @@ class QuestionEncoder(Encoder):
     def __init__(self, text: Encoder) -> None:
         self._text = text
         self.dimensions = text.dimensions
+        self.precision = text.precision
         identity = identity_of([], "question", text.description["identity"])
         self.description = text.description | {"kind": "question", "identity": identity}
 
     def encode(self, values: Sequence[Question]) -> torch.Tensor:
         return self._text.encode([value.question for value in values])
+
+    def cut(self, values: Sequence[Question]) -> list[bool]:
+        return self._text.cut([value.question for value in values])
+
+    def clear_cache(self) -> None:
+        self._text.clear_cache()

@@ -1,24 +1,34 @@
 """The `text` encoder: any Hugging Face text model, frozen, with its own pooling."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
 from transformers import (
     MODEL_FOR_TEXT_ENCODING_MAPPING,
     AutoConfig,
     AutoModel,
     AutoModelForTextEncoding,
-    AutoTokenizer,
 )
 
 from ..hub import Snapshot, load_network, loading
-from ..tokens import most_tokens, padded, passes
+from ..tokens import padded, passes
 from .base import Encoder, identity_of
-from .pooling import Pooling, read_config
+from .cache import KeyCache
+from .int8 import Int8Network, cpu_has_int8
+from .packed import PackedNetwork, can_pack
+from .pooling import Pooling
+from .precision import HALVES, Path, choose_path, cpu_has_bf16, gpu_precisions, run_in
+from .probes import CHECKING, FITTING
+from .tokenizer import PROBE, Tokenizer
 
-_DEFAULT_LENGTH = 512
-_PROBE = "Café, HELLO world 42"  # tells apart tokenizers that differ in case or accents
+# From the tokens of texts, in order of length, to their vectors.
+_Network: TypeAlias = Callable[[Sequence[list[int]]], Tensor]
+
+_NARROWEST_WORTH_ROUNDING = 256  # in a narrower model, converting costs more than it saves
+_GPU_PADDING_TOKENS = 2048  # a pass there costs far more than some padding does
 
 
 class TextEncoder(Encoder):
@@ -28,8 +38,11 @@ class TextEncoder(Encoder):
         device: torch.device,
         pooling: str | None = None,
         max_length: int | None = None,
+        precision: str = "auto",
+        cache_size: int = 0,
     ) -> None:
         self._device = device
+        self._cache = KeyCache[str](cache_size, lambda text: text.encode(errors="surrogatepass"))
         with loading(snapshot):
             config = AutoConfig.from_pretrained(snapshot.folder, trust_remote_code=False)
             has_text_class = type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING
@@ -40,47 +53,78 @@ class TextEncoder(Encoder):
                 network = network.get_encoder()
             self._network = network.to(device)
             self._pooling = Pooling(snapshot.folder, pooling).to(device)
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(
-                snapshot.folder, trust_remote_code=False
+            self._tokenizer = Tokenizer(snapshot, network, max_length)
+            self._is_packable = device.type == "cpu" and can_pack(network)
+            plain = partial(self._run, partial(self._run_padded, "fp32"))
+            self.dimensions = plain([PROBE]).shape[1]
+            self.precision, self._path = choose_path(
+                precision, self._faster_precisions(), self._build, plain, CHECKING
             )
-            own = read_config(snapshot.folder / "sentence_bert_config.json")
-            self._lower = bool(own.get("do_lower_case"))
-            self._max_length = min(
-                max_length or own.get("max_seq_length") or _DEFAULT_LENGTH,
-                most_tokens(self._network, self._tokenizer),
-            )
-            self.dimensions = self.encode([_PROBE]).shape[1]
         self.description = {
             "kind": "text",
             "model": snapshot.name,
             "revision": snapshot.revision,
             "pooling": "+".join(self._pooling.modes),
-            "max_length": self._max_length,
+            "max_length": self._tokenizer.max_length,
             "dimensions": self.dimensions,
             "identity": identity_of(
                 [*weights, *self._pooling.parameters()],
-                sorted(self._tokenizer.get_vocab().items()),
-                self._tokenize([_PROBE]),
+                self._tokenizer.vocabulary(),
+                self._tokenizer([PROBE]),
                 self._pooling.modes,
-                self._max_length,
+                self._tokenizer.max_length,
             ),
         }
 
+    def encode(self, values: Sequence[str]) -> Tensor:
+        return self._cache.fill(values, self._path)
+
+    def cut(self, values: Sequence[str]) -> list[bool]:
+        return self._tokenizer.cut(values)
+
+    def clear_cache(self) -> None:
+        self._cache.clear()
+
+    def _faster_precisions(self) -> list[str]:
+        if self._is_packable and self._network.config.hidden_size >= _NARROWEST_WORTH_ROUNDING:
+            return ["int8", "bf16"] if cpu_has_bf16() else ["int8"]
+        return gpu_precisions(self._device)
+
     @torch.inference_mode()
-    def encode(self, values: Sequence[str]) -> torch.Tensor:
-        tokens = self._tokenize(values)
-        groups = list(passes([len(ids) for ids in tokens]))
-        vectors = torch.cat([self._run([tokens[row] for row in rows]) for rows in groups])
-        return vectors.cpu()[torch.tensor([row for rows in groups for row in rows]).argsort()]
+    def _build(self, precision: str) -> Path | None:
+        network: _Network
+        parts = self._network, self._pooling
+        match precision:
+            case "int8" if self._is_packable and cpu_has_int8():
+                network = Int8Network(*parts, sorted(self._tokenizer(FITTING), key=len))
+            case "bf16" if self._is_packable:
+                network = PackedNetwork(*parts, lambda linear: linear.to(HALVES[precision]))
+            case "fp32" if self._is_packable:
+                network = PackedNetwork(*parts)
+            case "bf16" | "fp16":
+                network = partial(self._run_padded, precision)
+            case _:
+                return None
+        return partial(self._run, network)
 
-    def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        texts = [text.strip().lower() if self._lower else text.strip() for text in texts]
-        found = self._tokenizer(texts, truncation=True, max_length=self._max_length)["input_ids"]
-        return [ids or [0] for ids in found]  # a tokenizer may drop every character
+    @torch.inference_mode()
+    def _run(self, network: _Network, texts: Sequence[str]) -> Tensor:
+        tokens = self._tokenizer(texts)
+        order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]))
+        return network([tokens[row] for row in order]).cpu()[torch.tensor(order).argsort()]
 
-    def _run(self, tokens: list[list[int]]) -> torch.Tensor:
-        ids = padded(tokens, self._tokenizer.pad_token_id or 0, self._device)
-        mask = padded([[1] * len(row) for row in tokens], 0, self._device)
-        hidden = self._network(input_ids=ids, attention_mask=mask).last_hidden_state
-        vectors: torch.Tensor = self._pooling(hidden, mask)
+    def _run_padded(self, precision: str, texts: Sequence[list[int]]) -> Tensor:
+        """The plain path: the model's own code."""
+        options: dict[str, Any] = {}
+        if self._device.type != "cpu":
+            options["padding"] = _GPU_PADDING_TOKENS
+        vectors = []
+        for rows in passes([len(ids) for ids in texts], **options):
+            ids = padded([texts[row] for row in rows], self._tokenizer.filler, self._device)
+            mask = padded([[1] * len(texts[row]) for row in rows], 0, self._device)
+            vectors.append(self._pooling(run_in(precision, self._token_vectors, ids, mask), mask))
+        return torch.cat(vectors)
+
+    def _token_vectors(self, ids: Tensor, mask: Tensor) -> Tensor:
+        vectors: Tensor = self._network(input_ids=ids, attention_mask=mask).last_hidden_state
         return vectors

@@ -39,7 +39,7 @@ def folder(tmp_path):
 
 
 def test_minilm_gives_its_normalized_mean_whatever_shares_the_batch():
-    encoder, snapshot = encoder_of(MINILM), fetch(MINILM, None)
+    encoder, snapshot = encoder_of(MINILM, precision="fp32"), fetch(MINILM, None)
     means = torch.stack([token_vectors(snapshot.folder, text).mean(dim=0) for text in TEXTS])
     expected = torch.nn.functional.normalize(means)
     torch.testing.assert_close(encoder.encode(TEXTS), expected, atol=1e-5, rtol=0)
