@@ -1,0 +1,115 @@
+"""`everlearn-bench speed`."""
+
+import time
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ...daemon.cli import options as shared
+from ...daemon.cli import output
+from ...daemon.errors import EverlearnError
+from ..errors import BenchError
+from .figures import Figure, Missing
+
+_SMALLEST_SIZE = 100
+# Each of these would point the benchmark's daemons at something that it does not own.
+_OWN_SETTINGS = ("state_dir", "http.", "kafka.bootstrap_servers")
+
+
+class Part(StrEnum):
+    TEXT = "text"
+    VECTORS = "vectors"
+    LATENCY = "latency"
+    SCALE = "scale"
+    IDLE = "idle"
+
+
+def _size(text: str, least: int = 1) -> Any:
+    return Option(min=least, help=text, rich_help_panel="Sizes")
+
+
+def speed(
+    parts: Annotated[list[Part] | None, Argument(help="All of them, if none is named.")] = None,
+    data: Annotated[str, Option(help="The texts: a public set or a folder.")] = "banking77",
+    texts: Annotated[int | None, _size("Learn only this many of the texts.")] = None,
+    vectors: Annotated[int, _size("How many vectors the part vectors times.")] = 40_000,
+    queries: Annotated[int, _size("How many predictions a percentile is taken from.")] = 500,
+    slow_queries: Annotated[int, _size("How many predictions mbpa++ makes.", 0)] = 2,
+    sizes: Annotated[
+        str, Option(help="The memories of the part scale, with commas.", rich_help_panel="Sizes")
+    ] = "100000,1000000",
+    idle_seconds: Annotated[int, _size("How long the idle daemon is watched.")] = 20,
+    peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
+    kafka: Annotated[
+        str | None, Option(help="A broker to use, as HOST:PORT, in place of a mock one.")
+    ] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    threads: Annotated[int | None, Option(min=1, help="For the daemon and the peers.")] = None,
+    out: Annotated[Path, Option(help="The folder for the results.")] = Path("bench-results/speed"),
+    pairs: shared.Set = None,
+) -> None:
+    """Time the whole daemon beside its peers, and print the ratios beside their goals."""
+    memories = _sizes(sizes)
+    flags = {"device": device, "threads": threads}
+    named = _named(pairs or []) | {name: value for name, value in flags.items() if value}
+
+    from . import idle, latency, report, scale, text
+    from . import vectors as vector_part
+    from .corpus import Corpus
+    from .trial import Trial
+
+    trial = Trial(named, out)
+    measures: dict[Part, Callable[[], list[Figure]]] = {
+        Part.TEXT: lambda: text.measure(trial, Corpus(data, texts), peer_batch),
+        Part.VECTORS: lambda: vector_part.measure(trial, vectors, kafka),
+        Part.LATENCY: lambda: latency.measure(trial, Corpus(data, texts), queries, slow_queries),
+        Part.SCALE: lambda: scale.measure(trial, memories, queries),
+        Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
+    }
+    output.say(report.describe(trial))
+    results: dict[str, list[Figure]] = {}
+    failures = []
+    for part in dict.fromkeys(parts or Part):
+        started = time.monotonic()
+        try:
+            with output.err.status(f"Measuring {part}", refresh_per_second=1):
+                results[part] = measures[part]()
+        except EverlearnError as error:  # the other parts may still be worth their minutes
+            results[part] = [Figure("The part failed", Missing(str(error)))]
+            failures.append(f"The part {part} failed. {error}")
+        report.write(trial, results)
+        title = f"{part}, measured in {time.monotonic() - started:,.0f} s"
+        output.out.print()
+        output.out.print(output.table(report.HEADERS, map(report.cells, results[part]), title))
+    output.say(f"Wrote {out / 'results.json'} and {out / 'results.md'}.")
+    if failures:
+        raise BenchError("\n".join(failures))
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        sizes = [int(each) for each in text.split(",")]
+    except ValueError:
+        sizes = [0]
+    if min(sizes) < _SMALLEST_SIZE:
+        raise typer.BadParameter(
+            f"give numbers of {_SMALLEST_SIZE} or more, such as 10000,50000", param_hint="--sizes"
+        )
+    return sizes
+
+
+def _named(pairs: list[str]) -> dict[str, object]:
+    named: dict[str, object] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        name = name.strip().lower().replace("__", ".")
+        if not equals:
+            raise typer.BadParameter("write it as NAME=VALUE", param_hint="--set")
+        if name.startswith(_OWN_SETTINGS):
+            raise BenchError(f"The benchmark chooses {name} itself. See --out and --kafka.")
+        named[name] = value
+    return named

@@ -1,0 +1,66 @@
+"""The part `vectors`: learning with no encoder to wait for, over HTTP and over Kafka."""
+
+import time
+
+from . import load
+from .brokers import topics_on
+from .clusters import SETTINGS, Clusters
+from .figures import Figure, Goal, Value, absent, ratio
+from .peers import vowpal_pass
+from .trial import Trial
+
+_WARM_VECTORS = 2000
+
+
+def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
+    clusters, warm = Clusters(), min(_WARM_VECTORS, count)
+    messages = list(clusters.messages(0, warm + count))
+    with trial.daemon(SETTINGS) as daemon:
+        daemon.start()
+        load.learn(daemon, messages[:warm])
+        learning = load.learn(daemon, messages[warm:])
+    ours = count / learning.acknowledged
+
+    theirs: Value
+    if missing := absent("vowpalwabbit"):
+        theirs, note = missing, ""
+    else:
+        with trial.scratch() as folder:
+            vowpal_pass(folder, *clusters.examples(0, warm))
+            theirs, right = vowpal_pass(folder, *clusters.examples(warm, warm + count))
+        note = f"{right:.0%} right along the way"
+    return [
+        Figure(
+            "Learning over HTTP, until acknowledged", ours, "vectors/s", note=f"{count:,} vectors"
+        ),
+        Figure("Learning over HTTP, until idle", count / learning.idle, "vectors/s"),
+        _over_kafka(trial, messages, warm, kafka),
+        Figure("Vowpal Wabbit", theirs, "vectors/s", note=note),
+        ratio("Learning over HTTP to Vowpal Wabbit", ours, theirs, Goal("at least", 3)),
+    ]
+
+
+def _over_kafka(trial: Trial, messages: list[bytes], warm: int, address: str | None) -> Figure:
+    """The topic is filled first, so that no producer competes for the cores."""
+    name = "Learning over Kafka"
+    if address is None and (missing := absent("confluent_kafka")):
+        return Figure(name, missing, "vectors/s")
+    with (
+        topics_on(address, trial.named, sum(map(len, messages))) as topics,
+        trial.daemon({**topics.named, **SETTINGS}) as daemon,
+    ):
+        topics.fill(messages)
+        daemon.launch()
+        looks = [(0, time.perf_counter())]
+
+        def finished() -> bool:
+            status = daemon.status()
+            looks.append((status["examples"]["labeled"], time.perf_counter()))
+            return bool(looks[-1][0] >= len(messages) or (status["idle"] and status["ready"]))
+
+        daemon.wait_for(finished, "learn the topic", pause=0.05)
+        load.check_holds(daemon, len(messages))
+    before, started = max(look for look in looks if look[0] <= warm)
+    rate = (len(messages) - before) / (looks[-1][1] - started)
+    broker = address or f"librdkafka's mock, {topics.partitions} partitions"
+    return Figure(name, rate, "vectors/s", note=broker)
