@@ -12,10 +12,12 @@ import orjson
 
 from ..memory.events import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
 from ..memory.questions import ANSWERED, Answer
+from .dialects import Renamer, is_envelope
 from .errors import RequestError, invalid
 from .inputs import INPUT_FIELDS, InputReader, input_fields, to_utf8
 from .label_gate import LabelGate
-from .settings import EncoderSettings, LimitSettings, Settings
+from .settings import EncoderSettings, FieldSettings, LimitSettings, Settings
+from .wire import decode
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +44,21 @@ class Request:
 
 
 class Parser:
-    def __init__(self, encoder: EncoderSettings | None, limits: LimitSettings) -> None:
+    def __init__(
+        self,
+        encoder: EncoderSettings | None,
+        limits: LimitSettings,
+        fields: FieldSettings | None = None,
+    ) -> None:
         self.inputs = InputReader(encoder, limits)
         self.labels = LabelGate(limits.labels)
         self.limits = limits
-        self._noted: set[str] = set()
+        self._renamer = Renamer(fields.sources, INPUT_FIELDS) if fields and fields.sources else None
+        self._noted: set[str] = set(self._renamer.read_names if self._renamer else ())
 
     @classmethod
     def of(cls, settings: Settings) -> "Parser":
-        return cls(settings.encoder, settings.limits)
+        return cls(settings.encoder, settings.limits, settings.fields)
 
     @property
     def known_labels(self) -> Mapping[str, int]:
@@ -133,23 +141,41 @@ class Parser:
         subject = _name(fields, "subject")
         return Request(request_id, value, int(top_k), adapt, explain, remember, subject)
 
+    def id_of(self, message: Any) -> str | None:
+        """A request's id, as far as it can be made out, for its error reply."""
+        try:
+            return _name(self._fields(message, _REQUEST_FIELDS), "id")
+        except RequestError:
+            return None
+
     @property
     def _input_name(self) -> str:
-        if self.inputs.field == "context":
-            return '"context" with "question"'
-        return f'"{self.inputs.field}"' if self.inputs.field else "an input"
+        field = self.inputs.field
+        if field is None:
+            return "an input"
+        sources = self._renamer.sources if self._renamer else {}
+        return " with ".join(
+            f'"{sources[name]}" (or "{name}")' if name in sources else f'"{name}"'
+            for name in ((field, "question") if field == "context" else (field,))
+        )
 
     def _fields(self, message: Any, known: set[str]) -> dict[str, Any]:
-        if type(message) is not dict:
-            if isinstance(message, RequestError):
-                raise message
-            if not isinstance(message, Mapping):
-                raise invalid("A message must be a JSON object.")
-            message = dict(message)
-        fields: dict[str, Any] = message
-        if not known.issuperset(fields) and len(self._noted) < _MAX_NOTED_FIELDS:
-            self._note(fields.keys() - known - self._noted)
-        return fields
+        fields: dict[str, Any] = message if type(message) is dict else _object(message)
+        envelope = None
+        if not known.issuperset(fields):
+            if is_envelope(fields):
+                envelope, fields = fields, self._payload(fields["payload"])
+            if len(self._noted) < _MAX_NOTED_FIELDS:
+                self._note(fields.keys() - known - self._noted)
+        return self._renamer(fields, envelope) if self._renamer else fields
+
+    def _payload(self, payload: Any) -> dict[str, Any]:
+        # A connector that reads lines or queues passes their JSON on as a string.
+        if isinstance(payload, str) and payload.lstrip().startswith("{"):
+            payload = decode(to_utf8("payload", payload), self.limits.message_bytes)
+        if not isinstance(payload, dict):
+            raise invalid('The "payload" of a Kafka Connect envelope must be a JSON object.')
+        return payload
 
     def _note(self, unknown: Iterable[Any]) -> None:
         for name in unknown:
@@ -207,6 +233,14 @@ def encode_event(event: Event) -> bytes:
             fields = {"op": event.kind, "label": event.label, "to": event.to}
     present = {name: value for name, value in fields.items() if value is not None}
     return orjson.dumps(present, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _object(message: Any) -> dict[str, Any]:
+    if isinstance(message, RequestError):
+        raise message
+    if not isinstance(message, Mapping):
+        raise invalid("A message must be a JSON object.")
+    return dict(message)
 
 
 def _operation(fields: dict[str, Any]) -> Event:

@@ -14,10 +14,28 @@ import orjson
 from .errors import RequestError
 from .settings import LimitSettings
 
+_MAX_NESTING = 1024  # orjson's own limit
 _PIECE_BYTES = 2**15
 _CUTS_TRIED = 3
 _ARRAY = re.compile(rb'\s*\[(?:\s*\{\s*("\w{1,64}"))?')
 _NOT_SPACE = re.compile(rb"\S")
+_PLAIN_JSON = "Send plain JSON: in Kafka Connect, use org.apache.kafka.connect.json.JsonConverter."
+_OTHER_FORMATS = {
+    re.compile(signature, re.DOTALL): cause
+    for signature, cause in {
+        rb"\xff\xfe|\xfe\xff|(\0[\t-~]){2}|([\t-~]\0){2}": "is UTF-16. Send it as UTF-8.",
+        rb'(\0.{4}|\x01.{16})\{\s*"': "is JSON behind a Schema Registry header, which is not"
+        f" read. {_PLAIN_JSON}",
+        rb"\0.{4}|\x01.{16}": "has a Schema Registry header, so it is probably Avro or Protobuf."
+        f" {_PLAIN_JSON}",
+        rb"\x03[\0\x05].{16}": "has an AWS Glue Schema Registry header, so it is probably Avro."
+        f" {_PLAIN_JSON}",
+        rb"Obj\x01|\xc3\x01.{8}": f"is Avro. {_PLAIN_JSON}",
+        rb"\x1f\x8b": "is gzipped. Send it uncompressed.",
+        rb"(?!\s*[\[{]).{0,64}[\0-\x08\x0e-\x1a]": "is binary, perhaps Avro or Protobuf."
+        f" {_PLAIN_JSON}",
+    }.items()
+}
 
 
 def decode(message: bytes, limit: int) -> Any:
@@ -29,8 +47,11 @@ def decode(message: bytes, limit: int) -> Any:
     message = message.removeprefix(codecs.BOM_UTF8)
     try:
         return orjson.loads(message)
-    except orjson.JSONDecodeError:
-        pass
+    except orjson.JSONDecodeError as error:
+        _check_nesting(error)
+    for signature, cause in _OTHER_FORMATS.items():
+        if signature.match(message):
+            raise RequestError("invalid_json", f"The message {cause}")
     if not message.strip():
         raise RequestError("invalid_json", "The message is empty.")
     try:
@@ -41,6 +62,17 @@ def decode(message: bytes, limit: int) -> Any:
         ) from None
 
 
+def _check_nesting(error: orjson.JSONDecodeError) -> None:
+    if "depth limit" in error.msg:
+        raise _too_deep() from None
+
+
+def _too_deep() -> RequestError:
+    return RequestError(
+        "too_large", f"The message is nested too deeply; the limit is {_MAX_NESTING:,} levels."
+    )
+
+
 def _decode_leniently(text: str) -> Any:
     """Let NaN and broken characters in, so that the check of their field can name them."""
     try:
@@ -48,7 +80,7 @@ def _decode_leniently(text: str) -> Any:
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} at character {error.pos}"
     except RecursionError:
-        cause = "it is nested too deeply"
+        raise _too_deep() from None
     except ValueError:
         cause = "it has a number with too many digits"
     raise RequestError("invalid_json", f"The message is not valid JSON: {cause}.")
@@ -92,12 +124,12 @@ def _at_most(limit: int, messages: Iterator[Any]) -> Iterator[Any]:
 def _items(body: bytes, first_key: bytes | None) -> Iterator[Any]:
     """An array's items, a piece at a time, since a call to orjson holds the GIL throughout.
 
-    A cut is guessed to lie before an object that starts like the first. It is right if the piece
-    before it is valid JSON.
+    A cut is guessed to lie before an object that starts like the first, or failing that before any
+    object. It is right if the piece before it is valid JSON.
     """
     start, taken = body.index(b"[") + 1, 0
-    if len(body) > _PIECE_BYTES:
-        cut = re.compile(rb"\}\s*,\s*(?=\{\s*" + (first_key or b'"') + b")")
+    for opening in (first_key or b"", b"") if len(body) > _PIECE_BYTES else ():
+        cut = re.compile(rb"\}\s*,\s*(?=\{\s*" + opening + b")")
         while piece := _piece(body, start, cut):
             items, start = piece
             taken += len(items)
@@ -133,7 +165,8 @@ def _starts_with_a_line(body: bytes, limits: LimitSettings) -> bool:
 def _decode_array(body: bytes) -> Any:
     try:
         return orjson.loads(body)
-    except orjson.JSONDecodeError:
+    except orjson.JSONDecodeError as error:
+        _check_nesting(error)
         return _decode_leniently(body.decode(errors="surrogateescape"))
 
 

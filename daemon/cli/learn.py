@@ -138,7 +138,7 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
     except (KafkaError, OSError) as error:
         raise BrokerError(advice(settings.kafka, error)) from error
     publisher = stack.enter_context(closing(Publisher(settings.kafka)))
-    parser, clock = Parser(None, settings.limits), Clock()
+    parser, clock = Parser(None, settings.limits, settings.fields), Clock()
 
     def send(messages: list[dict[str, Any]]) -> Reply:
         intake = Intake(parser, messages, clock)

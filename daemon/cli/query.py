@@ -90,10 +90,11 @@ def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]
 
 def _show(client: Client, reply: Reply, name: str | None) -> None:
     prefix = f"{name}: " if name else ""
+    cut = "  (the text was cut to the model's length)" if reply.get("truncated") else ""
     if "answer" in reply:
         answer = reply["answer"]
         place = f"characters {answer['start']} to {answer['end']}"
-        say(f"{prefix}{answer['text']}  {percent(reply['confidence'])}  ({place})")
+        say(f"{prefix}{answer['text']}  {percent(reply['confidence'])}  ({place}){cut}")
         for neighbor in reply.get("neighbors", []):
             question = (client.example(neighbor["id"]) or {}).get("question", "")[:100]
             say(f"  near {neighbor['similarity']:.2f}  {neighbor['id']}  {question}")
@@ -102,7 +103,7 @@ def _show(client: Client, reply: Reply, name: str | None) -> None:
         say(f"{prefix}nothing is learned yet")
         return
     note = "  (abstains: this is unlike anything learned)" if reply["abstain"] else ""
-    say(f"{prefix}{reply['label']}  {percent(reply['confidence'])}{note}")
+    say(f"{prefix}{reply['label']}  {percent(reply['confidence'])}{note}{cut}")
     for score in [] if name else reply["scores"][1:]:
         say(f"  or {score['label']}  {percent(score['probability'])}")
     for neighbor in reply.get("neighbors", []):

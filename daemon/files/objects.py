@@ -8,15 +8,18 @@ from typing import Any, TextIO
 
 import orjson
 
+from ..dialects import ABSENT, find, is_envelope
 from .columns import FIELDS, INPUTS, Selection, listing, normalize
 from .decoding import BAD_BYTES, FENCE, has_bad_bytes
 from .rows import FileError, Row
-from .tables import Unreadable
+from .tables import Unreadable, number_text
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _OPENING = re.compile(r'\s*(```\w*\s*)?(\{\s*["}]|\[\s*[{\]])')
 _HEAD_LINES = 20
 _HEAD_CHARS = 4096
+_MAX_NESTING = 200  # a row is written as JSON again, and writers go less deep than readers
+_NAMES = ("id", "label", "subject", "to")
 
 _Item = tuple[int, Any, float]
 """A line or item number, the value there, and the progress."""
@@ -35,10 +38,12 @@ def is_json(text: TextIO, suffix: str) -> bool:
 def read_json(text: TextIO, selection: Selection, progress: Callable[[], float]) -> Iterator[Row]:
     document = None if _is_json_lines(text) else _document(text, selection)
 
+    paths = [name for name in selection.chosen.values() if "." in name]
+
     def items() -> Iterator[_Item]:
         if document is None:
-            return ((number, _parse(line), progress()) for number, line in _lines(text))
-        return ((n, item, n / len(document)) for n, item in enumerate(document, 1))
+            return ((n, _opened(_parse(line), paths), progress()) for n, line in _lines(text))
+        return ((n, _opened(item, paths), n / len(document)) for n, item in enumerate(document, 1))
 
     if document == []:
         return
@@ -114,6 +119,16 @@ def _document(text: TextIO, selection: Selection) -> list[Any]:
     return [] if list(value.values()) == [[]] else [value]
 
 
+def _opened(item: Any, paths: list[str]) -> Any:
+    """Out of any envelope, and with a key for each nested value that a flag names."""
+    if isinstance(item, dict) and is_envelope(item):
+        item = item["payload"]
+        item = _parse(item) if isinstance(item, str) else item
+    if not paths or not isinstance(item, dict):
+        return item
+    return item | {path: value for path in paths if (value := find(item, path)) is not ABSENT}
+
+
 def _keys(items: Iterable[Any]) -> list[str]:
     """Each key of the objects once, as it was first spelled."""
     keys: dict[str, str] = {}
@@ -130,6 +145,8 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
         return item
     if not isinstance(item, dict):
         return Unreadable('the row is not a JSON object. Write it as {"text": ..., "label": ...}.')
+    if _too_deep(item):
+        return Unreadable(f"the row is nested more than {_MAX_NESTING} levels deep.")
     message, own_names = {}, {}
     for key, value in item.items():
         name = _normal(key)
@@ -137,7 +154,7 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
         for field in fields:
             if field in message:
                 return Unreadable(f"the row has two spellings of {key!r}. Keep only one.")
-            message[field] = value
+            message[field] = _name(value) if field in _NAMES else value
         if not fields and name in FIELDS:
             own_names[name] = value
         elif not fields:
@@ -146,3 +163,21 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
     if message.keys().isdisjoint(INPUTS):
         return {k: v for k, v in own_names.items() if k not in INPUTS} | message
     return message
+
+
+def _name(value: Any) -> Any:
+    """A data frame writes a column of whole numbers with gaps as 1.0, and one of flags as true."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    # A larger float has lost digits, so it is left for the daemon to refuse.
+    return number_text(value) if isinstance(value, float) and abs(value) < 2**53 else value
+
+
+def _too_deep(item: dict[str, Any]) -> bool:
+    level: list[Any] = [item]
+    for _ in range(_MAX_NESTING):
+        inner = (each.values() if type(each) is dict else each for each in level)
+        level = [value for values in inner for value in values if type(value) in (dict, list)]
+        if not level:
+            return False
+    return True

@@ -24,6 +24,7 @@ _GZIP = b"\x1f\x8b"
 _ZIP = b"PK\x03\x04"
 _PARQUET = b"PAR1"
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_AVRO = b"Obj\x01"
 _BY_NAME = Columns()
 
 
@@ -91,6 +92,8 @@ def _read(path: Path, selection: Selection, stack: ExitStack) -> Iterator[Row]:
             "this is an old (.xls) or password-protected Office file. "
             "Save it as .xlsx without a password, or as CSV."
         )
+    if magic == _AVRO:
+        raise FileError("this is an Avro file. Export it as JSON Lines, CSV or Parquet.")
     encoding = detect_encoding(data)
     data.seek(0)
     # Bytes that do not decode stay as surrogates, so that they spoil only their own row.

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+_TRUNCATED = "Present only if the text was cut to the model's length."
+
 
 class Shape(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -79,6 +81,7 @@ class Answer(Shape):
     scores: list[Score]
     neighbors: list[Neighbor] = Field(default_factory=list, description="With `explain`.")
     adapted: bool | None = Field(None, description="From the MbPA learners.")
+    truncated: bool = Field(False, description=_TRUNCATED)
     model_version: int
 
 
@@ -99,6 +102,7 @@ class SpanAnswer(Shape):
     confidence: float
     abstain: bool
     adapted: bool
+    truncated: bool = Field(False, description=_TRUNCATED)
     neighbors: list[NeighborQuestion] = Field(default_factory=list, description="With `explain`.")
     model_version: int
 

@@ -17,6 +17,7 @@ from pydantic import (
 from .encoder import EncoderSettings as EncoderSettings
 from .engine import LedgerSettings, MemorySettings, QueueSettings
 from .engine import MetricSettings as MetricSettings
+from .fields import FieldSettings as FieldSettings
 from .kafka import KafkaSettings as KafkaSettings
 from .learner import LearnerSettings as LearnerSettings
 from .section import Seconds
@@ -71,6 +72,7 @@ class Settings(Section):
     learner: LearnerSettings = LearnerSettings()
     memory: MemorySettings = MemorySettings()
     ledger: LedgerSettings = LedgerSettings()
+    fields: FieldSettings = FieldSettings()
     limits: LimitSettings = LimitSettings()
     queue: QueueSettings = QueueSettings()
     metrics: MetricSettings = MetricSettings()
@@ -97,6 +99,10 @@ class Settings(Section):
             raise ValueError("the task qa needs the learner enc-dec, replay, mbpa or mbpa++")
         if self.learner.fine_tunes and self.encoder.kind not in ("text", "question"):
             raise ValueError(f"the learner {self.learner.kind} needs the text encoder")
+        if self.task == "qa":
+            self.fields.check(("context", "question", "answer"))
+        else:
+            self.fields.check(("text", "image", "vector", "label"))
         return self
 
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 import math
 
@@ -8,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.daemon import RequestError, wire
+from everlearn.daemon.intake import Intake
 from everlearn.daemon.messages import Parser
 from everlearn.daemon.settings import EncoderSettings, LimitSettings
 from everlearn.daemon.wire import decode, decode_body
+from everlearn.memory.stamps import Clock
 
 LIMITS = LimitSettings(text_length=1000, message_bytes=5000, batch_size=10)
 TEXT = Parser(EncoderSettings(), LIMITS)
@@ -82,3 +85,61 @@ def test_an_error_late_in_an_array_is_placed_from_the_start_of_the_body():
     body = orjson.dumps([{"text": "x" * 100}] * 1000)[:-1] + b", oops]"
     with pytest.raises(RequestError, match=f"at character {body.index(b'oops')}"):
         decode_body(body, LimitSettings())
+
+
+AVRO_RECORD = b"\x18Where is it?\x10delivery"
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (b"\0\0\0\0\x2a" + AVRO_RECORD, "Schema Registry header, so it is probably Avro"),
+        (b"\x01" + bytes(range(128, 144)) + AVRO_RECORD, "Schema Registry header"),
+        (b'\0\0\x01\x86\xa1{"text": "hi"}', "JSON behind a Schema Registry header"),
+        (b"\x03\0" + bytes(range(128, 144)) + AVRO_RECORD, "AWS Glue Schema Registry"),
+        (b"Obj\x01\x04\x16avro.schema", "is Avro"),
+        (b"\xc3\x01" + bytes(8) + AVRO_RECORD, "is Avro"),
+        (AVRO_RECORD, "binary, perhaps Avro"),
+        (gzip.compress(b"{}"), "gzipped"),
+        *(('{"text": "hi"}'.encode(code), "UTF-16") for code in ("utf-16", "utf-16-be")),
+        (b'{"text": "a\x01"}', "not valid JSON: Invalid control character"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_format_is_named(message, cause):
+    for read in (lambda: decode(message, 5000), lambda: decode_body(message, LIMITS)):
+        with pytest.raises(RequestError, match=cause) as raised:
+            read()
+        assert raised.value.code == "invalid_json"
+
+
+def test_nesting_is_read_up_to_its_limit_and_refused_past_it():
+    def nested(levels):
+        return b'{"text": "hi", "x": ' + b"[" * (levels - 1) + b"]" * (levels - 1) + b"}"
+
+    assert TEXT.event(decode(nested(1024), 5000)).input.value == "hi"
+    for body in (nested(1025), b"[%b]" % nested(1024), b"[" * 10**6):
+        with pytest.raises(RequestError, match="the limit is 1,024 levels") as raised:
+            decode_body(body, LimitSettings())
+        assert raised.value.code == "too_large"
+
+
+def test_a_body_with_too_many_messages_is_refused_without_reading_the_rest():
+    body = b"[" + b"{}," * 100_000 + b"never read"
+    with pytest.raises(RequestError, match="more than 10 messages"):
+        decode_body(body, LIMITS)
+
+
+SOUND = b'[{"id": 1, "text": "caf\xc3\xa9", "label": "a"},\n{"op": "forget", "id": "\\u00e9"}]'
+
+
+@given(st.lists(st.tuples(st.integers(0, len(SOUND)), st.integers(0, 3), st.binary(max_size=3))))
+def test_a_damaged_body_gets_a_receipt_or_an_error_that_can_be_sent(edits):
+    body = bytearray(SOUND)
+    for place, length, replacement in edits:
+        body[place : place + length] = replacement
+    try:
+        reply = Intake.of_body(TEXT, bytes(body), Clock()).receipt()
+    except RequestError as error:
+        reply = error.reply()
+    assert orjson.loads(orjson.dumps(reply)) == reply

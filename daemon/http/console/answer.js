@@ -19,7 +19,7 @@ export function describeAnswer(reply, neighbors) {
   ];
 }
 
-function verdict({ label, answer, confidence, abstain }) {
+function verdict({ label, answer, confidence, abstain, truncated }) {
   const line = html(
     "p",
     { class: "verdict row" },
@@ -27,6 +27,7 @@ function verdict({ label, answer, confidence, abstain }) {
     html("span", { class: "muted" }, `${percent(confidence)} confidence`),
   );
   if (abstain) line.append(html("span", { class: "tag warning" }, "Abstains: only a best guess"));
+  if (truncated) line.append(html("span", { class: "tag" }, "Text cut to the model's length"));
   return line;
 }
 

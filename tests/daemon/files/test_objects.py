@@ -82,3 +82,22 @@ def test_array_items_are_numbered(rows):
 def test_an_unusable_document_is_refused_with_the_cause(rows, content, complaint):
     with pytest.raises(FileError, match=complaint):
         rows(content, "data.json")
+
+
+def test_numbers_and_flags_from_a_data_frame_are_labels(messages):
+    lines = '{"id": 7.0, "text": "a", "label": 1.0}\n{"id": 1e20, "text": "b", "label": true}'
+    found = [(message["id"], message["label"]) for message in messages(lines)]
+    assert found == [("7", "1"), (1e20, "true")]
+
+
+def test_a_dump_of_a_topic_is_unwrapped_and_flags_name_nested_values(messages):
+    ticket = {"ticket": {"body": "hi", "tags": ["a"]}}
+    lines = [json.dumps({"schema": None, "payload": p}) for p in (ticket, json.dumps(ticket))]
+    found = messages("\n".join(lines), text="ticket.body", label="ticket.tags.0")
+    assert found == [ticket | {"text": "hi", "label": "a"}] * 2
+
+
+def test_deep_nesting_spoils_only_its_row(rows):
+    deep, sound = rows('{"text": "a", "x": ' + "[" * 1000 + "]" * 1000 + '}\n{"text": "b"}')
+    assert deep.error == "the row is nested more than 200 levels deep."
+    assert sound.fields == {"text": "b"}
