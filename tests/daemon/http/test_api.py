@@ -88,10 +88,15 @@ def test_overload_gets_429_and_concurrent_replies_are_not_mixed_up(daemon):
         {"Host": "rebound.example"},
     ],
 )
-def test_a_page_from_another_origin_cannot_write(daemon, headers):
+def test_a_page_from_another_origin_can_neither_write_nor_read(daemon, headers):
     event = {"op": "forget", "id": "e1"}
     assert daemon.http.post("/v1/examples", json=event, headers=headers).status_code == 403
     assert daemon.client.example("e1")
+    for path in ("examples?id=e1", "status", "labels", "review", "quality"):
+        assert daemon.http.get(f"/v1/{path}", headers=headers).status_code == 403
+    metrics = daemon.http.get("/metrics", headers=headers)
+    assert "access-control-allow-origin" not in metrics.headers
+    assert metrics.status_code == 403 or "Host" not in headers
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")

@@ -1,91 +1,12 @@
-import base64
-import csv
-import io
 import json
-import re
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from importlib.resources import files
 
 import pytest
-from PIL import Image
-from playwright.sync_api import Route, expect, sync_playwright
+from playwright.sync_api import Route, expect
 
-from support.daemon import VECTORS, Daemon
+from support.console_fixtures import TOKEN, learn, stripe
 from support.data import clusters, queries, without
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 MARKUP = "<img src=x onerror=alert(1)>"
-TOKEN = "open-sesame"
-
-
-class Console:
-    """One tab, with all that it requested and all that went wrong in it."""
-
-    def __init__(self, page, url):
-        self.page, self.url = page, url
-        self.requests, self.problems = [], []
-        self.expected_failures = set()
-        page.on("request", lambda request: self.requests.append(request))
-        page.on("pageerror", lambda error: self.problems.append(str(error)))
-        page.on("console", self._note)
-
-    def _note(self, message):
-        failed = re.search(r"Failed to load resource: .*?(\b\d{3}\b|ERR_\w+)", message.text)
-        if message.type == "error" and not (failed and failed[1] in self.expected_failures):
-            self.problems.append(message.text)
-
-    def __getitem__(self, selector):
-        return self.page.locator(selector)
-
-    def open(self):
-        self.page.goto(self.url)
-        return self
-
-    def press(self, *keys):
-        for key in keys:
-            self.page.keyboard.press(key)
-
-    def item(self):
-        """The id under review, once the queue has come."""
-        expect(self["#review-item"]).to_be_visible()
-        return self["#review-id"].inner_text()
-
-    def choices(self):
-        return self["#review-choices .name"].all_inner_texts()
-
-    def expect_done(self, text):
-        expect(self["#review-done"]).to_contain_text(text)
-
-    def type_label(self, text, *keys):
-        self.press("l")
-        self.page.keyboard.type(text)
-        self.press(*keys, "Enter")
-
-    def predict(self, text):
-        self["#try-text"].fill(text)
-        self.press("Control+Enter")
-
-    def fail_once(self, path, fail):
-        """The route stays on, since taking it off can strand a request that is under way."""
-        handlers = iter([fail])
-        self.page.route(f"**/{path}", lambda route: next(handlers, Route.continue_)(route))
-
-    def calls(self, method, path):
-        return sum(r.method == method and path in r.url for r in self.requests)
-
-
-def learn(daemon, examples):
-    receipt = daemon.http.post("/v1/examples", json=[e | {"subject": "test"} for e in examples])
-    assert receipt.json().get("rejected") == [], receipt.text
 
 
 def label_of(daemon, example_id):
@@ -94,95 +15,6 @@ def label_of(daemon, example_id):
 
 def unlabeled(count):
     return without("label", clusters(count, seed=5, spread=1.0, prefix="u"))
-
-
-def stripe(upright, place):
-    image = Image.new("L", (28, 28))
-    image.paste(255, (place, 0, place + 8, 28) if upright else (0, place, 28, place + 8))
-    content = io.BytesIO()
-    image.save(content, "PNG")
-    return content.getvalue()
-
-
-def encoded(content):
-    return base64.b64encode(content).decode()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip("needs Chromium or Chrome on the PATH")
-    expect.set_options(timeout=20_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-@pytest.fixture(scope="module")
-def daemons(browser, tmp_path_factory):
-    """Started side by side, since most of a start is spent on imports."""
-    settings = {
-        "text": {},
-        "vector": {**VECTORS, "metrics__sample_rate": 1},
-        "image": {"encoder__kind": "pixels", "http__token": TOKEN},
-    }
-    with ExitStack() as stack:
-        daemons = {
-            kind: stack.enter_context(Daemon(tmp_path_factory.mktemp(kind), **options))
-            for kind, options in settings.items()
-        }
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(Daemon.start, daemons.values()))
-        yield daemons
-
-
-@pytest.fixture(scope="module")
-def text_daemon(daemons):
-    tickets = (files("everlearn.daemon.demo") / "tickets.csv").read_text("utf-8")
-    learn(daemons["text"], csv.DictReader(io.StringIO(tickets)))
-    daemons["text"].client.settle()
-    return daemons["text"]
-
-
-@pytest.fixture(scope="module")
-def guarded_image_daemon(daemons):
-    examples = [
-        {"image": encoded(stripe(upright, place)), "label": label}
-        for upright, label in ((True, "upright"), (False, "flat"))
-        for place in range(4, 16, 2)
-    ]
-    learn(daemons["image"], [*examples, {"id": "new", "image": encoded(stripe(True, 9))}])
-    return daemons["image"]
-
-
-@pytest.fixture
-def empty(daemons):
-    daemon = daemons["vector"]
-    daemon.http.post("/v1/examples", json={"op": "forget", "subject": "test"})
-    assert daemon.client.status()["examples"] == {"labeled": 0, "unlabeled": 0}
-    return daemon
-
-
-@pytest.fixture
-def daemon(empty):
-    learn(empty, clusters(60))
-    return empty
-
-
-@pytest.fixture
-def make_console(browser):
-    """Every test also checks that its tab logged no error, and called nothing but its daemon."""
-    consoles = []
-    with browser.new_context() as context:
-
-        def make(daemon, prefix="/"):
-            consoles.append(Console(context.new_page(), daemon.url.rstrip("/") + prefix))
-            return consoles[-1]
-
-        yield make
-    for console in consoles:
-        assert console.problems == []
-        assert [r.url for r in console.requests if not r.url.startswith(console.url)] == []
 
 
 def test_a_text_gets_its_label_scores_and_neighbors(text_daemon, make_console):
@@ -228,6 +60,34 @@ def test_markup_stays_text(text_daemon, make_console):
     console.predict(text)
     expect(console[".neighbors li"].first).to_contain_text(text + MARKUP)
     expect(console["main img[src], main b"]).to_have_count(0)
+
+
+def test_an_answer_says_when_the_text_was_cut(daemon, make_console):
+    reply = daemon.client.predict(queries(1)[0], explain=True) | {"truncated": True}
+    console = make_console(daemon)
+    console.intercept_once("v1/predict", lambda route: route.fulfill(json=reply))
+    console.open().predict(json.dumps(queries(1)[0]["vector"]))
+    expect(console[".verdict"]).to_contain_text("Text cut to the model's length")
+    console.press("Control+Enter")
+    expect(console[".verdict"]).not_to_contain_text("Text cut")
+
+
+CALL_ACROSS = """async (url) => {
+  const body = JSON.stringify({ op: "forget", id: "e1" });
+  await fetch(`${url}/v1/examples`, { method: "POST", mode: "no-cors", body });
+  const read = (path) => fetch(url + path).then((reply) => reply.text(), () => "blocked");
+  return Promise.all(["/v1/examples?id=e1", "/metrics"].map(read));
+}"""
+
+
+def test_a_page_from_another_origin_can_neither_write_nor_read(daemon, daemons, browser):
+    refused = daemon.metric("errors_total", code="forbidden")
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(f"{daemons['text'].url.rstrip('/')}/healthz")
+        assert page.evaluate(CALL_ACROSS, daemon.url.rstrip("/")) == ["blocked", "blocked"]
+    assert daemon.metric("errors_total", code="forbidden") == refused + 2
+    assert label_of(daemon, "e1") == "c1"
 
 
 def test_an_empty_daemon_says_what_to_do_and_the_page_follows_it(empty, make_console):
@@ -375,7 +235,7 @@ def test_a_failed_write_keeps_the_example(daemon, make_console, fail, message):
     learn(daemon, unlabeled(2))
     console = make_console(daemon)
     console.expected_failures.add("ERR_FAILED")
-    console.fail_once("v1/examples", fail)
+    console.intercept_once("v1/examples", fail)
     example_id, label = console.open().item(), console.choices()[0]
     console.press("Enter")
     expect(console["#review-error"]).to_have_text(f"The label was not saved. {message}")
@@ -445,20 +305,15 @@ def test_it_works_behind_a_path_prefix_on_a_narrow_screen(daemon, make_console):
     console.page.unroute_all(behavior="wait")
 
 
-def sign_in(console, token):
-    console.page.get_by_label("Token").fill(token)
-    console.press("Enter")
-
-
 def test_the_token_is_asked_for_checked_and_kept_for_the_tab(guarded_image_daemon, make_console):
     console = make_console(guarded_image_daemon)
     console.expected_failures.add("401")
     console.open()
     expect(console["#token"]).to_be_focused()
     expect(console["#token-error"]).to_be_hidden()
-    sign_in(console, "wrong")
+    console.sign_in("wrong")
     expect(console["#token-error"]).to_have_text("The daemon did not accept that token.")
-    sign_in(console, TOKEN)
+    console.sign_in(TOKEN)
     expect(console["#labeled-count"]).to_have_text("12")
     assert console.item() == "new"
 
@@ -484,7 +339,7 @@ SEND_FILE = """([kind, bytes]) => {
 def test_an_image_is_picked_dropped_or_pasted(guarded_image_daemon, make_console):
     console = make_console(guarded_image_daemon)
     console.expected_failures |= {"400", "401"}
-    sign_in(console.open(), TOKEN)
+    console.open().sign_in(TOKEN)
     expect(console["#try-drop"]).to_be_visible()
     picked = {"name": "stripe.png", "mimeType": "image/png", "buffer": stripe(True, 7)}
     console["#try-file"].set_input_files(picked)

@@ -1,0 +1,9 @@
+from support.console_fixtures import (  # noqa: F401
+    browser,
+    daemon,
+    daemons,
+    empty,
+    guarded_image_daemon,
+    make_console,
+    text_daemon,
+)

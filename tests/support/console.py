@@ -1,0 +1,65 @@
+"""The console's page object."""
+
+import re
+
+from playwright.sync_api import Route, expect
+
+
+class Console:
+    """One tab, with all that it requested and all that went wrong in it."""
+
+    def __init__(self, page, url):
+        self.page, self.url = page, url
+        self.requests, self.problems = [], []
+        self.expected_failures = set()
+        page.on("request", lambda request: self.requests.append(request))
+        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("console", self._note)
+
+    def _note(self, message):
+        failed = re.search(r"Failed to load resource: .*?(\b\d{3}\b|ERR_\w+)", message.text)
+        if message.type == "error" and not (failed and failed[1] in self.expected_failures):
+            self.problems.append(message.text)
+
+    def __getitem__(self, selector):
+        return self.page.locator(selector)
+
+    def open(self):
+        self.page.goto(self.url)
+        return self
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def item(self):
+        """The id under review, once the queue has come."""
+        expect(self["#review-item"]).to_be_visible()
+        return self["#review-id"].inner_text()
+
+    def choices(self):
+        return self["#review-choices .name"].all_inner_texts()
+
+    def expect_done(self, text):
+        expect(self["#review-done"]).to_contain_text(text)
+
+    def type_label(self, text, *keys):
+        self.press("l")
+        self.page.keyboard.type(text)
+        self.press(*keys, "Enter")
+
+    def predict(self, text):
+        self["#try-text"].fill(text)
+        self.press("Control+Enter")
+
+    def sign_in(self, token):
+        self.page.get_by_label("Token").fill(token)
+        self.press("Enter")
+
+    def intercept_once(self, path, handle):
+        """The route stays on, since taking it off can strand a request that is under way."""
+        handlers = iter([handle])
+        self.page.route(f"**/{path}", lambda route: next(handlers, Route.continue_)(route))
+
+    def calls(self, method, path):
+        return sum(r.method == method and path in r.url for r in self.requests)
