@@ -23,7 +23,7 @@ _BINS = 15
 
 
 @contextmanager
-def _engine(part: Part, settings: Settings) -> Iterator[Engine]:
+def open_engine(part: Part, settings: Settings) -> Iterator[Engine]:
     assert part.vectors is not None
     options = settings.model_dump(include={"learner", "memory", "device", "threads"})
     options["encoder"] = {"kind": "vector", "dimensions": part.vectors.shape[1]}
@@ -34,18 +34,18 @@ def _engine(part: Part, settings: Settings) -> Iterator[Engine]:
         yield engine
 
 
-def _teach(engine: Engine, part: Part, labels: Sequence[str | None], rows: Sequence[int]) -> None:
+def teach(engine: Engine, part: Part, labels: Sequence[str | None], rows: Sequence[int]) -> None:
     assert part.vectors is not None
     engine.learn({"id": row, "vector": part.vectors[row], "label": labels[row]} for row in rows)
     engine.settle()
 
 
-def _ask(engine: Engine, part: Part) -> list[Reply]:
+def ask(engine: Engine, part: Part) -> list[Reply]:
     assert part.vectors is not None
     return engine.predict([{"vector": vector} for vector in part.vectors], top_k=1)
 
 
-def _hits(replies: list[Reply], part: Part) -> NDArray[np.bool_]:
+def hits_of(replies: list[Reply], part: Part) -> NDArray[np.bool_]:
     return np.array([r["label"] == label for r, label in zip(replies, part.labels, strict=True)])
 
 
@@ -56,11 +56,15 @@ def calibration_error(confidences: NDArray[np.float64], hits: NDArray[np.bool_])
 
 
 def clean(data: Dataset, settings: Settings, unfamiliar: Part | None = None) -> Figures:
-    with _engine(data.train, settings) as engine:
-        _teach(engine, data.train, data.train.labels, range(len(data.train)))
-        replies = _ask(engine, data.test)
-        strangers = _ask(engine, unfamiliar) if unfamiliar else []
-    hits, answered = _hits(replies, data.test), np.array([not r["abstain"] for r in replies])
+    with open_engine(data.train, settings) as engine:
+        teach(engine, data.train, data.train.labels, range(len(data.train)))
+        return figures_of(engine, data.test, unfamiliar)
+
+
+def figures_of(engine: Engine, test: Part, unfamiliar: Part | None) -> Figures:
+    replies = ask(engine, test)
+    strangers = ask(engine, unfamiliar) if unfamiliar else []
+    hits, answered = hits_of(replies, test), np.array([not r["abstain"] for r in replies])
     confidences = np.array([reply["confidence"] for reply in replies])
     figures = {
         "accuracy": hits.mean(),
@@ -78,10 +82,10 @@ def rare(data: Dataset, settings: Settings, seed: int) -> Figures:
     late = generator.choice(np.unique(labels), RARE_LABELS, replace=False)
     few = [generator.permutation(np.flatnonzero(labels == each))[:RARE_EXAMPLES] for each in late]
     hits = []
-    with _engine(data.train, settings) as engine:
+    with open_engine(data.train, settings) as engine:
         for rows in (np.flatnonzero(~np.isin(labels, late)), np.concatenate(few)):
-            _teach(engine, data.train, data.train.labels, rows.tolist())
-            hits.append(_hits(_ask(engine, data.test), data.test))
+            teach(engine, data.train, data.train.labels, rows.tolist())
+            hits.append(hits_of(ask(engine, data.test), data.test))
     is_late = np.isin(data.test.labels, late)
     return {
         f"accuracy of {RARE_LABELS} new labels, {RARE_EXAMPLES} examples each": hits[1][
@@ -96,9 +100,9 @@ def noisy(data: Dataset, settings: Settings, seed: int) -> Figures:
     generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
     spoiled = generator.choice(len(labels), round(NOISE * len(labels)), replace=False)
     labels[spoiled] = generator.choice(np.unique(labels), len(spoiled))
-    with _engine(data.train, settings) as engine:
-        _teach(engine, data.train, labels.tolist(), range(len(labels)))
-        accuracy = _hits(_ask(engine, data.test), data.test).mean()
+    with open_engine(data.train, settings) as engine:
+        teach(engine, data.train, labels.tolist(), range(len(labels)))
+        accuracy = hits_of(ask(engine, data.test), data.test).mean()
         suspects = engine.review(_SUSPECTS, "suspect")["suspect"]
     wrong = [item["label"] != data.train.labels[int(item["id"])] for item in suspects]
     return {
@@ -113,8 +117,8 @@ def labeling(
     """All examples wait unlabelled. After a first random round, the queue or chance picks."""
     order = np.random.default_rng(seed).permutation(len(data.train)).tolist()
     figures = {}
-    with _engine(data.train, settings) as engine:
-        _teach(engine, data.train, [None] * len(order), order)
+    with open_engine(data.train, settings) as engine:
+        teach(engine, data.train, [None] * len(order), order)
         for spent in range(ROUND, max(stops) + 1, ROUND):
             rows = order[spent - ROUND : spent]
             if by_queue and spent > ROUND:
@@ -123,5 +127,5 @@ def labeling(
             if spent in stops:
                 engine.settle()
                 name = f"accuracy with {spent:,} labels, {'queue' if by_queue else 'random'}"
-                figures[name] = _hits(_ask(engine, data.test), data.test).mean()
+                figures[name] = hits_of(ask(engine, data.test), data.test).mean()
     return figures

@@ -1,4 +1,4 @@
-"""`everlearn-bench feedback`."""
+"""`everlearn-bench feedback` and `everlearn-bench unlabeled`."""
 
 import json
 from collections import defaultdict
@@ -14,7 +14,10 @@ from . import options
 from .errors import DataError
 
 if TYPE_CHECKING:
-    from .datasets import Part
+    from ..daemon.settings import Settings
+    from .datasets import Dataset, Part
+
+Runs = list[tuple[str, Callable[[], dict[str, float]]]]
 
 _STOPS = (100, 250, 500, 1000)
 
@@ -24,14 +27,10 @@ def feedback(
 ) -> None:
     """Measure rare and wrong labels, confidence, abstention and the review queue."""
     from . import feedback as measures
-    from .datasets import load
-    from .encoding import encode
-    from .results import Spread
 
     settings = shared.settings_from(config, pairs, {})
-    banking, clinc = (encode(load(name), settings)[0] for name in ("banking77", "clinc150"))
-    unfamiliar = encode(replace(clinc, test=_out_of_scope()), settings)[0].test
-    runs: list[tuple[str, Callable[[], dict[str, float]]]] = [
+    banking, clinc, unfamiliar = _intents(settings)
+    runs: Runs = [
         (clinc.name, partial(measures.clean, clinc, settings, unfamiliar)),
         (banking.name, partial(measures.clean, banking, settings)),
     ]
@@ -43,6 +42,35 @@ def feedback(
             (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=False)),
             (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=True)),
         ]
+    _report(runs)
+
+
+def unlabeled(
+    seeds: options.Seeds = 3, config: shared.Config = None, pairs: shared.Set = None
+) -> None:
+    """Measure what the default learner gains from unlabelled texts, and loses to foreign ones."""
+    from .unlabeled import few_labels, foreign
+
+    settings = shared.settings_from(config, pairs, {})
+    banking, clinc, unfamiliar = _intents(settings)
+    runs: Runs = []
+    for data, other, strangers in ((banking, clinc, None), (clinc, banking, unfamiliar)):
+        runs += [(data.name, partial(few_labels, data, settings, seed)) for seed in range(seeds)]
+        runs.append((data.name, partial(foreign, data, other.train, settings, strangers)))
+    _report(runs)
+
+
+def _intents(settings: "Settings") -> tuple["Dataset", "Dataset", "Part"]:
+    """banking77, clinc150 and its out-of-scope queries, encoded."""
+    from .datasets import load
+    from .encoding import encode
+
+    banking, clinc = (encode(load(name), settings)[0] for name in ("banking77", "clinc150"))
+    return banking, clinc, encode(replace(clinc, test=_out_of_scope()), settings)[0].test
+
+
+def _report(runs: Runs) -> None:
+    from .results import Spread
 
     figures = defaultdict(list)
     with output.progress_bar() as bar:

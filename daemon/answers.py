@@ -48,8 +48,12 @@ class Answerer:
         return [replies[row] for row in range(len(requests))]
 
     def predict_stored(self, stored: Sequence[Stored | Record]) -> tuple[Prediction, Neighbors]:
-        """For up to `CHUNK` examples of the ledger, once something is learned."""
-        return self._predict(self._queries(stored), adapt=self._learner.request_cost == 1)
+        """For up to `CHUNK` examples of the ledger, from real labels, once there are some."""
+        queries = self._queries(stored)
+        neighbors = self._search(queries.keys)
+        adapt = not self._learner.adapts_slowly
+        with self._metrics.time("predict"):
+            return self._learner.predict_from_labels(queries, neighbors, adapt), neighbors
 
     def guesses(self, stored: Sequence[Stored]) -> list[str]:
         """Answers for examples that are not yet learned; unadapted where adapting is slow."""
@@ -68,17 +72,14 @@ class Answerer:
         with self._metrics.time("search"):
             return self._memory.index.search(keys.units, self._learner.neighbors)
 
-    def _predict(self, queries: Queries, adapt: bool) -> tuple[Prediction, Neighbors]:
-        neighbors = self._search(queries.keys)
-        with self._metrics.time("predict"):
-            return self._learner.predict(queries, neighbors, adapt), neighbors
-
     def _answer(self, requests: list[Request], queries: Queries, adapt: bool) -> list[Reply]:
         if not self._memory.labels:
             return [
                 _reply(r, [], True) | ({"neighbors": []} if r.explain else {}) for r in requests
             ]
-        prediction, neighbors = self._predict(queries, adapt)
+        neighbors = self._search(queries.keys)
+        with self._metrics.time("predict"):
+            prediction = self._learner.predict(queries, neighbors, adapt)
         top_k = max(request.top_k for request in requests)
         ranked = rank(prediction.probabilities, self._memory.labels, top_k)
         replies = list(map(_reply, requests, ranked, prediction.abstain.tolist()))
@@ -90,7 +91,7 @@ class Answerer:
         return replies
 
     def _count(self, request: Request, adapted: bool) -> bool:
-        if request.adapt and self._learner.request_cost > 1:
+        if request.adapt and self._learner.adapts_slowly:
             self._metrics.adaptations.labels("adapted" if adapted else "unadapted").inc()
         return adapted
 

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
+from pathlib import Path
 
 import torch
 
-from ..memory.events import Event, Input
+from ..memory.events import Event, Forget, Input
 from ..memory.folder import StateFolder
 from ..memory.keys import Keys
 from ..memory.ledger import Ledger, Offsets
@@ -19,9 +20,12 @@ from ..memory.questions import Answer
 from ..memory.records import Kind, Stored
 from ..memory.scrub import Scrubber
 from ..memory.stamps import Clock, Stamp, make_stamp, now
+from ..memory.upkeep import IndexUpkeep
 from ..models.device import choose_device, usable_cores
 from ..models.learners.gradient import GradientLearner
+from ..models.learners.soft.learner import SoftRidge
 from .answers import Answerer
+from .background import Background, Chore
 from .calls import Reply
 from .encoders import build_encoder, keys_of
 from .errors import RequestError
@@ -32,6 +36,7 @@ from .metrics import Metrics
 from .quality import Quality
 from .review import Reviewer
 from .settings import Settings
+from .sweeps import Sweeps
 from .training import Trainer
 from .tuning import Tuning
 
@@ -63,7 +68,7 @@ class Core:
         with ExitStack() as resources:
             self._open(resources)
             self.apply([])  # the limits may have been lowered, or time may have passed
-            self.tuning.finish()
+            self.background.finish("index", "tune")
             self._resources = resources.pop_all()
         self.metrics.scrub_pending.set_function(lambda: self.scrubber.pending)
         self.metrics.ledger_size.set_function(self.ledger.size)
@@ -84,26 +89,38 @@ class Core:
         self.scrubber = Scrubber(self.ledger, settings.ledger.scrub_deadline)
         resources.callback(self.scrubber.close)
 
+        def checkpoint(name: str) -> Path:
+            return folder.path / f"checkpoint-{name}.safetensors"
+
         self.memory = Memory(
             self.ledger,
             self.parser.inputs.value_of,
             self.encoder.dimensions,
             device.index_gpu,
-            **settings.memory.model_dump(),
+            **settings.memory.model_dump(exclude={"exact_limit"}),
         )
+        chores: list[tuple[str, Chore]] = [
+            ("index", IndexUpkeep(index, settings.memory.exact_limit, checkpoint(name)))
+            for name, index in (("index", self.memory.index), ("pool", self.memory.pool.index))
+        ]
         self.learner = build_learner(settings, self.encoder.description, self.memory, device.torch)
         nothing = self.memory.examples([])
         for examples in self.memory.load():
             self.learner.update(examples, nothing)
         if self.learner.uses_unlabeled:
             self.memory.pool.load()
-        self.trainer = None
+        self.trainer = self._sweeps = None
+        path, interval = checkpoint(settings.learner.kind), settings.learner.checkpoint_interval
         if isinstance(self.learner, GradientLearner):
-            path = folder.path / f"checkpoint-{settings.learner.kind}.safetensors"
-            interval = settings.learner.checkpoint_interval
             self.trainer = Trainer(self.learner, path, interval, self.metrics)
             resources.callback(self.trainer.close)
-        self.tuning = Tuning(self.learner, self.metrics)
+        self._tuning = Tuning(self.learner)
+        chores.append(("tune", self._tuning))
+        if isinstance(self.learner, SoftRidge):
+            self._sweeps = Sweeps(self.learner, self._tuning, path, interval, self.metrics)
+            resources.callback(self._sweeps.save)
+            chores.append(("sweep", self._sweeps))
+        self.background = Background(chores, self.metrics)
         answerer = Answerer
         if settings.task == "qa":
             from .spans import SpanAnswerer as answerer  # noqa: N813
@@ -126,19 +143,30 @@ class Core:
         self._expired_at = time.monotonic()
         self.scrubber.schedule()
         sampled = self._test_then_train(changes)
-        if changes.added or changes.removed:
-            with self.metrics.time("learn"):
-                self.learner.update(*self.memory.update(changes.added, changes.removed))
-            self.tuning.note_changes(max(len(changes.added), len(changes.removed)))
-        if self.learner.uses_unlabeled and (changes.added_unlabeled or changes.removed_unlabeled):
-            with self.metrics.time("learn"):
-                self.learner.update_unlabeled(
-                    *self.memory.pool.update(changes.added_unlabeled, changes.removed_unlabeled)
-                )
+        with self.metrics.time("learn"):
+            self._learn(changes)
+        if any(isinstance(event, Forget) for _, event in events):
+            self._forget_derived()
         if self.trainer:
             self.trainer.look_ahead()
         self._publish()
         self._count(events, changes, sampled)
+
+    def _learn(self, changes: Changes) -> None:
+        # The pool first, so that the learner never knows an unlabelled example that has left it.
+        if self.learner.uses_unlabeled and (changes.added_unlabeled or changes.removed_unlabeled):
+            self.learner.update_unlabeled(
+                *self.memory.pool.update(changes.added_unlabeled, changes.removed_unlabeled)
+            )
+        if changes.added or changes.removed:
+            self.learner.update(*self.memory.update(changes.added, changes.removed))
+            self._tuning.note_changes(max(len(changes.added), len(changes.removed)))
+        if self._sweeps:
+            self._sweeps.report()
+
+    def _forget_derived(self) -> None:
+        if self._sweeps:
+            self._sweeps.discard()
 
     @property
     def writable(self) -> bool:
@@ -152,7 +180,7 @@ class Core:
     def train(self) -> None:
         """A short piece of a gradient learner's training."""
         assert self.trainer is not None
-        self.tuning.note_changes(self.trainer.step())
+        self._tuning.note_changes(self.trainer.step())
         self.metrics.model_version.set(self._version)
 
     def finish_training(self, remainder: bool) -> None:
@@ -186,11 +214,22 @@ class Core:
             if self.ledger.older_than(make_stamp(now() - int(age * 1e6)), limit=1):
                 self.apply([])
 
+    def catch_up(self, sweep: bool) -> None:
+        """For a caller with no background: do the work that an answer should not go without."""
+        self.finish_training(remainder=True)
+        self.background.finish("index")
+        sweeps = self._sweeps if sweep else None
+        sweep = sweeps is not None and (sweeps.outdated or sweeps.owes_unlearning)
+        if self._tuning.outdated:
+            self.background.finish("tune")
+        if sweep:
+            self.background.finish("sweep")
+
     def settle(self) -> None:
         """Finish all background work now."""
         self.apply([])
         self.finish_training(remainder=True)
-        self.tuning.finish()
+        self.background.finish()
         self.scrubber.finish()
 
     def status(self) -> Reply:
@@ -202,7 +241,7 @@ class Core:
             "memory_keys": len(self.memory.index),
             "model_version": self._version,
             "idle": not any(
-                job and job.pending for job in (self.trainer, self.tuning, self.scrubber)
+                job and job.pending for job in (self.trainer, self.background, self.scrubber)
             ),
             "scrub_pending": self.scrubber.pending,
             "quality": self.quality.rates(),

@@ -40,15 +40,11 @@ class Engine(Calls):
         self._lock = threading.Lock()
 
     @contextmanager
-    def _turn(self, tuned: bool = False) -> Iterator[Core]:
+    def _turn(self) -> Iterator[Core]:
         with self._lock:
             if self._core is None:
                 raise EverlearnError("The engine is closed.")
             self._core.keep_house()
-            if tuned:
-                self._core.finish_training(remainder=True)
-                if self._core.tuning.outdated:
-                    self._core.tuning.finish()
             yield self._core
 
     def _learn(self, events: list[Message]) -> Reply:
@@ -57,10 +53,12 @@ class Engine(Calls):
             for part in slices(intake.events, _SLICE_TOKENS):
                 core.apply(part)
                 core.finish_training(remainder=False)
+                core.background.finish("index")
             return intake.receipt(unlearns_exactly=core.learner.unlearns_exactly)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
-        with self._turn(tuned=True) as core:
+        with self._turn() as core:
+            core.catch_up(sweep=True)
             exchange = Exchange(core, requests)
             exchange.fill(core.answer(exchange.requests))
             if events := exchange.to_remember(core.clock.take(len(requests))):
@@ -68,7 +66,7 @@ class Engine(Calls):
             return exchange.finish()
 
     def settle(self) -> None:
-        """Do now what the daemon does in the background: tuning, expiry and the scrub."""
+        """Do now what the daemon does in the background: tuning, sweeps, expiry and the scrub."""
         with self._turn() as core:
             core.settle()
 
@@ -85,7 +83,8 @@ class Engine(Calls):
             return core.example(str(example_id))
 
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        with self._turn(tuned=True) as core:
+        with self._turn() as core:
+            core.catch_up(sweep=False)
             steps = core.review(limit, kind)
             try:
                 while True:

@@ -11,7 +11,7 @@ from ..models.learners.ensemble import Ensemble
 from ..models.learners.knn import Knn
 from ..models.learners.linear import Softmax, Tanh
 from ..models.learners.mbpa.recipe import PRESETS, Recipe
-from ..models.learners.ridge import Ridge
+from ..models.learners.soft.learner import SoftRidge
 from .settings import Settings
 
 
@@ -29,7 +29,7 @@ def build_learner(
     training = given("batch_size", "learning_rate", "seed")
     match settings.kind:
         case "ridge":
-            return Ridge(*shared, settings.random_features)
+            return SoftRidge(*shared, settings.random_features)
         case "knn":
             return Knn(*shared)
         case "ensemble":

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 
 _TICK_SECONDS = 0.1
-_BUSY_TUNING_SHARE = 0.1
+_BUSY_SHARE, _URGENT_SHARE = 0.1, 0.5  # of a busy worker's time, for background work
 _MAX_TASKS = 64
 
 
@@ -42,7 +42,7 @@ class Worker:
         self._in_hand: list[Future[Any]] = []
         self._wake = threading.Condition()
         self._stopping = False
-        self._tune_after = 0.0
+        self._chores_after = 0.0
         core.metrics.queue_depth.labels("requests").set_function(lambda: self._requests.depth)
         core.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)
 
@@ -128,7 +128,7 @@ class Worker:
 
     def _wait(self) -> bool:
         with self._wake:
-            if not (self._busy or self._tasks or self.core.tuning.due) and not self._stopping:
+            if not (self._busy or self._tasks or self.core.background.due) and not self._stopping:
                 self._wake.wait(_TICK_SECONDS)
             return not self._stopping
 
@@ -143,10 +143,11 @@ class Worker:
             self.core.train()
         if self._tasks:
             self._step_task()
-        started = time.monotonic()
-        if self.core.tuning.due and (not self._busy or started >= self._tune_after):
-            self.core.tuning.step()
-            self._tune_after = started + (time.monotonic() - started) / _BUSY_TUNING_SHARE
+        background, started = self.core.background, time.monotonic()
+        if background.due and (not self._busy or started >= self._chores_after):
+            background.step()
+            share = _URGENT_SHARE if background.urgent else _BUSY_SHARE
+            self._chores_after = started + (time.monotonic() - started) / share
 
     def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
         with self._wake:

@@ -1,10 +1,11 @@
-"""Exact nearest-neighbour search in FAISS.
+"""Nearest-neighbour search in FAISS: exact, or within the nearest cells of a partition.
 
 One code path serves CPU and GPU, so it keeps to the GPU's rules: the index is only appended to,
 removed keys are filtered out after a search, and a search fetches at most 2,048 keys.
 """
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from functools import cache
 from typing import NamedTuple
 
 import faiss
@@ -12,11 +13,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .keys import Ints, Keys, Units
+from .keys import Floats, Ints, Keys, Units
+from .partition import Partition
 
 MAX_FETCH = 2048
 _TIE = 1e-5  # closer than this, FAISS's float32 cannot be trusted to order two similarities
-_ADD_CHUNK = 65536
+_CHUNK = 8192
+_MAX_GROWTH = 32768  # slots; they are cleared at once, while requests wait
 
 # FAISS 1.15 multiplies matrices only from 128,000 numbers of queries up, and is ten times slower
 # on a batch below that. Earlier versions count queries, with a far lower threshold.
@@ -57,50 +60,86 @@ class Neighbors(NamedTuple):
         return Neighbors(*(part.to(device) for part in self))
 
 
+class Nearest(NamedTuple):
+    numbers: Ints  # queries by k
+    classes: Ints
+    similarities: Floats
+
+
 def gpu_count() -> int:
     return int(faiss.get_num_gpus())
 
 
+@cache
+def _gpu_resources() -> object:
+    """Shared, since each takes a large scratch area. It must outlive every index."""
+    return faiss.StandardGpuResources()
+
+
 class KeyIndex:
+    """A slot is a row of the FAISS index and of two arrays. Only a rebuild frees slots."""
+
     def __init__(self, dimensions: int, gpu: int | None = None) -> None:
-        self._faiss: faiss.Index = faiss.IndexFlatIP(dimensions)
-        if gpu is not None:
-            self._resources = faiss.StandardGpuResources()  # must outlive the index
-            self._faiss = faiss.index_cpu_to_gpu(self._resources, gpu, self._faiss)
-        # A slot is a row of the FAISS index and of these two arrays.
+        self.dimensions = dimensions
+        self.gpu = gpu
         self._units: Units = np.zeros((0, dimensions), np.float16)
         fields = [("number", "i8"), ("class", "i8"), ("priority", "i8"), ("norm", "f8")]
-        self._rows: NDArray[np.void] = np.zeros(0, [*fields, ("alive", "?")])
+        self._rows: NDArray[np.void] = np.zeros(0, np.dtype([*fields, ("alive", "?")], align=True))
         self._slots: dict[int, int] = {}
-        self._used = 0
+        self.used = 0
+        self.probes = 1  # cells that a search looks in
+        self.set_partition(None)
+
+    def set_partition(self, partition: Partition | None) -> None:
+        """While the index is empty. With None, search is exact."""
+        self.partition = partition
+        self._faiss = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
+        if self.gpu is not None:
+            self._faiss = faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, self._faiss)
 
     def __len__(self) -> int:
         return len(self._slots)
 
     def add(self, examples: Examples) -> None:
-        start, end = self._used, self._used + len(examples.numbers)
+        start, end = self.used, self.used + len(examples.numbers)
         if end > len(self._rows):
-            spare = max(end, len(self._rows) * 3 // 2) - len(self._rows)
-            self._rows = np.concatenate([self._rows, np.zeros(spare, self._rows.dtype)])
-            self._units = np.pad(self._units, ((0, spare), (0, 0)))
+            size = end + min(end // 2, _MAX_GROWTH)
+            # In place, which spares a copy. No view of either array outlives a call.
+            self._rows.resize(size, refcheck=False)
+            self._units.resize((size, self.dimensions), refcheck=False)
         rows = self._rows[start:end]
         rows["number"], rows["class"] = examples.numbers, examples.classes
         rows["priority"], rows["norm"], rows["alive"] = examples.priorities, examples.keys.norms, 1
         self._units[start:end] = examples.keys.units
         self._slots.update(zip(examples.numbers.tolist(), range(start, end), strict=True))
-        self._used = end
-        for first in range(start, end, _ADD_CHUNK):
-            units = torch.from_numpy(self._units[first : min(first + _ADD_CHUNK, end)])
-            self._faiss.add(units.float().numpy())
+        self.used = end
+        _share_threads()
+        for first in range(start, end, _CHUNK):
+            self._faiss.add(_floats(self._units[first : min(first + _CHUNK, end)]).numpy())
 
     def remove(self, numbers: Iterable[int]) -> Ints:
         """Remove those that are here, and return their classes."""
         slots = [self._slots.pop(number) for number in numbers if number in self._slots]
         self._rows["alive"][slots] = False
-        classes = self._rows["class"][slots]
-        if self._used - len(self) > max(64, len(self) // 4):
-            self._rebuild()
-        return classes
+        return self._rows["class"][slots]
+
+    def rebuild(self, partition: Partition | None, step: int) -> Generator[None, None, None]:
+        """Move the living keys to a new index, in short steps. Changes may come between them."""
+        draft = KeyIndex(self.dimensions, self.gpu)
+        draft.set_partition(partition)
+        sources, copied = [np.zeros(0, np.int64)], 0
+        while copied < self.used:
+            yield
+            end = min(copied + step, self.used)
+            sources.append(copied + np.flatnonzero(self._rows["alive"][copied:end]))
+            draft.add(self._examples(sources[-1]))
+            copied = end
+        for slot in np.flatnonzero(~self._rows["alive"][np.concatenate(sources)]).tolist():
+            draft._rows["alive"][slot] = False
+            if draft._slots.get(number := int(draft._rows["number"][slot])) == slot:
+                del draft._slots[number]
+        draft.probes = self.probes
+        self.__dict__ = draft.__dict__
 
     def lowest(self, count: int) -> Ints:
         """Numbers of the examples of lowest priority: a sample fixed by what is held."""
@@ -119,64 +158,97 @@ class KeyIndex:
 
     def search(self, queries: Units, k: int) -> Neighbors:
         """The k nearest, or all if there are fewer. Equal keys are taken in order of priority."""
-        k = min(k, len(self))
-        # OpenMP keeps its thread count for each calling thread, and FAISS brings its own OpenMP.
-        faiss.omp_set_num_threads(torch.get_num_threads())
-        slots = self._nearest(queries, k, fetch=k + k // 2 + 8)
+        slots, _ = self._nearest(queries, min(k, len(self)))
         units = torch.from_numpy(self._units[slots]).double()
         similarities = (units @ torch.from_numpy(queries).double()[:, :, None])[:, :, 0]
         order = np.lexsort((self._rows["priority"][slots], -similarities.numpy()))
-        rows = self._rows[np.take_along_axis(slots, order, axis=1)]
-        each = np.arange(len(queries))[:, None]
-        return Neighbors(
-            torch.from_numpy(rows["number"].copy()),
-            torch.from_numpy(rows["class"].copy()),
-            similarities[each, order],
-            units[each, order],
-        )
+        slots = np.take_along_axis(slots, order, axis=1)
+        if (order != np.arange(order.shape[1])).any():
+            each = np.arange(len(queries))[:, None]
+            similarities, units = similarities[each, order], units[each, order]
+        numbers, classes = (torch.from_numpy(self._rows[n][slots]) for n in ("number", "class"))
+        return Neighbors(numbers, classes, similarities, units)
 
-    def _nearest(self, queries: Units, k: int, fetch: int) -> Ints:
+    def nearest(self, queries: Units, k: int) -> Nearest:
+        """As `search`, for a caller that needs no keys and no more than float32's precision."""
+        slots, similarities = self._nearest(queries, min(k, len(self)))
+        return Nearest(self._rows["number"][slots], self._rows["class"][slots], similarities)
+
+    def scan(self, queries: Units, k: int) -> Generator[None, None, Floats]:
+        """The true k greatest similarities of each query, in steps. Not during a rebuild."""
+        floats = _floats(queries)
+        best = torch.full((len(queries), k), -torch.inf)
+        for start in range(0, self.used, _CHUNK // 4):
+            slots = start + np.flatnonzero(self._rows["alive"][start : start + _CHUNK // 4])
+            best = torch.cat([best, floats @ _floats(self._units[slots]).T], dim=1).topk(k).values
+            yield
+        return best.numpy()
+
+    def _nearest(self, queries: Units, k: int, fetch: int = 0) -> tuple[Ints, Floats]:
         if k == len(self):
-            return np.tile(self._alive(), (len(queries), 1))
-        fetch = min(fetch, self._used, MAX_FETCH)
-        found, slots = self._faiss.search(queries.astype(np.float32), fetch)
+            return self._nearest_of_all(queries, k)
+        most = min(self.used, MAX_FETCH)
+        fetch = min(fetch or k + k // 2 + 8, most)
+        found, slots = self._fetch(queries, fetch)
         farthest = found[:, -1].copy()
-        found[~self._rows["alive"][slots]] = -np.inf
+        found[(slots < 0) | ~self._rows["alive"][slots]] = -np.inf
         order = np.argsort(-found, axis=1, kind="stable")
         found, slots = np.take_along_axis(found, order, 1), np.take_along_axis(slots, order, 1)
 
         bar = found[:, k - 1] - _TIE
-        widest = fetch == min(self._used, MAX_FETCH)
-        if widest and np.isinf(bar).any():  # removed keys crowd the living ones out
-            self._rebuild()
-            return self._nearest(queries, k, fetch)
-        enough = (farthest < bar) | widest
-        nearest: Ints = slots[:, :k].copy()
+        # An exact search goes on until it has all the keys that tie for the last place.
+        complete = fetch == most or self.partition is not None
+        enough = np.isfinite(bar) & (complete | (farthest < bar))
+        nearest, similarities = slots[:, :k].copy(), found[:, :k].copy()
         for row in np.flatnonzero(enough & (found[:, k] >= bar)):
-            nearest[row] = self._break_tie(queries[row], slots[row, found[row] >= bar[row]], k)
+            tied = slots[row, found[row] >= bar[row]]
+            nearest[row], similarities[row] = self._best_of(queries[row], tied, k)
         if not enough.all():
-            used = self._used
-            nearest[~enough] = self._nearest(queries[~enough], k, fetch * 8)
-            if self._used != used:  # rebuilt meanwhile, which renumbers the slots
-                return self._nearest(queries, k, fetch)
-        return nearest
+            rest = queries[~enough]
+            nearest[~enough], similarities[~enough] = (
+                self._nearest(rest, k, fetch * 8) if fetch < most else self._nearest_of_all(rest, k)
+            )
+        return nearest, similarities
 
-    def _break_tie(self, query: Units, slots: Ints, k: int) -> Ints:
+    def _fetch(self, queries: Units, count: int) -> tuple[Floats, Ints]:
+        _share_threads()
+        floats = _floats(queries)
+        if self.partition is None:
+            found, slots = self._faiss.search(floats.numpy(), count)
+            return found, slots
+        # A search that had to widen looks in more cells too, in case its own are all but empty.
+        wanted = max(self.probes, 2 * count * len(self.partition.centroids) // self.used)
+        self._faiss.nprobe = min(wanted, len(self.partition.centroids), MAX_FETCH)
+        _, slots = self._faiss.search(floats.numpy(), count)
+        return (_floats(self._units[slots]) @ floats[:, :, None])[:, :, 0].numpy(), slots
+
+    def _nearest_of_all(self, queries: Units, k: int) -> tuple[Ints, Floats]:
+        """For a tiny index, or where removed keys crowd the living ones out of a search."""
+        alive = self._alive()
+        parts = np.array_split(alive, len(alive) // _CHUNK + 1)
+        found = torch.cat([_floats(queries) @ _floats(self._units[p]).T for p in parts], dim=1)
+        similarities, places = found.topk(k)
+        return alive[places.numpy()], similarities.numpy()
+
+    def _best_of(self, query: Units, slots: Ints, k: int) -> tuple[Ints, NDArray[np.float64]]:
         # Products of fp16 numbers add up without rounding in float64.
         exact = torch.from_numpy(self._units[slots]).double() @ torch.from_numpy(query).double()
-        return slots[np.lexsort((self._rows["priority"][slots], -exact.numpy()))[:k]]
+        best = np.lexsort((self._rows["priority"][slots], -exact.numpy()))[:k]
+        return slots[best], exact.numpy()[best]
 
     def _alive(self) -> Ints:
-        return np.flatnonzero(self._rows["alive"][: self._used])
+        return np.flatnonzero(self._rows["alive"][: self.used])
 
     def _examples(self, slots: Ints) -> Examples:
         rows = self._rows[slots]
         keys = Keys(self._units[slots], rows["norm"].copy())
         return Examples(rows["number"].copy(), rows["class"].copy(), rows["priority"].copy(), keys)
 
-    def _rebuild(self) -> None:
-        examples = self._examples(self._alive())
-        self._faiss.reset()
-        self._units, self._rows = self._units[:0].copy(), self._rows[:0].copy()
-        self._slots, self._used = {}, 0
-        self.add(examples)
+
+def _floats(units: Units) -> torch.Tensor:
+    return torch.from_numpy(units).float()  # many times faster than NumPy at this
+
+
+def _share_threads() -> None:
+    # OpenMP keeps its thread count for each calling thread, and FAISS brings its own OpenMP.
+    faiss.omp_set_num_threads(torch.get_num_threads())

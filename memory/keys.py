@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 log = logging.getLogger(__name__)
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
 Units = NDArray[np.float16]
 
 

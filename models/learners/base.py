@@ -33,6 +33,8 @@ class Learner(ABC):
     uses_unlabeled: ClassVar[bool] = False
     # The work of an adapted answer, as a multiple of encoding its input.
     request_cost = 1
+    # Whether it adapts by gradient steps, which only a request is worth.
+    adapts_slowly = False
 
     def __init__(self, memory: Memory, device: torch.device, neighbors: int) -> None:
         self.memory = memory
@@ -49,6 +51,12 @@ class Learner(ABC):
     @abstractmethod
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
         """Changes nothing that a later answer depends on."""
+
+    def predict_from_labels(
+        self, queries: Queries, neighbors: Neighbors, adapt: bool
+    ) -> Prediction:
+        """As `predict`, but where it can, without what it has guessed of unlabelled examples."""
+        return self.predict(queries, neighbors, adapt)
 
     @abstractmethod
     def second_opinion(self, examples: Examples) -> torch.Tensor:

@@ -10,12 +10,14 @@ MIN_SAMPLE = 30  # fewer held-out scores than this say too little, and fixed val
 
 _LOG_STEP = 0.25
 _LOG_RATIOS = torch.arange(-5, 10, dtype=torch.float64) * _LOG_STEP  # of the default temperature
+_UNUSUAL_SHARE = 0.02
 _PRIOR = 4.0  # keeps a small sample with no mistake in it from driving confidence to 1
 
 
 class Calibration(NamedTuple):
     temperature: float = 0.1
     threshold: float = 0.03  # less familiar than this is an abstention
+    usual: float = 0.03  # the familiarity that all but a few stored examples reach
 
 
 def familiarity(scores: Tensor, nearest: Tensor) -> Tensor:
@@ -52,7 +54,9 @@ class Calibrator:
         if 0 < best < len(_LOG_RATIOS) - 1:  # the bottom of the parabola through three losses
             left, middle, right = self._losses[best - 1 : best + 2].tolist()
             log_ratio += _LOG_STEP * (left - right) / (2 * (left - 2 * middle + right))
-        threshold = float(torch.cat(self._familiarities).quantile(abstain_rate))
+        familiarities = torch.cat(self._familiarities)
         return Calibration(
-            self._default.temperature * math.exp(log_ratio), threshold if abstain_rate else 0
+            self._default.temperature * math.exp(log_ratio),
+            float(familiarities.quantile(abstain_rate)) if abstain_rate else 0,
+            float(familiarities.quantile(_UNUSUAL_SHARE)),
         )

@@ -8,10 +8,11 @@ steps: it is a kernel ridge regression on the neighbours' residuals.
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ...memory.index import Examples, Neighbors
@@ -22,7 +23,7 @@ _RIDGE = 0.3
 _KERNEL_SHARPNESS = 3.0
 
 
-class _Solution(NamedTuple):
+class Solution(NamedTuple):
     factor: Tensor  # Cholesky factor of the regularised Gram matrix
     targets: Tensor  # by class
     weights: Tensor  # features by classes
@@ -30,7 +31,7 @@ class _Solution(NamedTuple):
 
 class Ridge(TunedLearner):
     options = (0.3, 0.1, 1.0, 3.0)  # how hard the local fit is held to the base model
-    unadapted = math.inf
+    unadapted: ClassVar[float] = math.inf
 
     def __init__(
         self,
@@ -64,20 +65,14 @@ class Ridge(TunedLearner):
         self.__dict__.pop("_solution", None)
 
     @cached_property
-    def _solution(self) -> _Solution:
-        # A rare label gets a higher target, or the common ones would drown it.
-        counts = self.memory.labels.counts
-        shortfall = np.median(counts[counts > 0]) / np.maximum(counts, 1)
-        targets = torch.from_numpy(np.sqrt(np.maximum(1, shortfall))).to(self.device)
-        factor = torch.linalg.cholesky(self._gram)
-        return _Solution(factor, targets, torch.cholesky_solve(self._sums.T * targets, factor))
+    def _solution(self) -> Solution:
+        return solve(self._gram, self._sums, self.memory.labels.counts)
 
     def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
         features = self._features(units)
         if option == self.unadapted:
             return features @ self._solution.weights
-        usable = torch.ones_like(neighbors.classes, dtype=torch.bool)
-        (pull,) = _local_fits(neighbors, usable, [option])
+        pull = local_fit(neighbors, None, option)
         remainder = features - (pull[:, None] @ self._features(neighbors.units))[:, 0]
         local = self._by_class(neighbors.classes, pull) * self._solution.targets
         return remainder @ self._solution.weights + local
@@ -107,11 +102,28 @@ class Ridge(TunedLearner):
         return torch.nn.functional.normalize((units @ self._projection).relu(), dim=-1)
 
 
-def _local_fits(neighbors: Neighbors, usable: Tensor, strengths: Sequence[float]) -> list[Tensor]:
-    """For each strength, how much of each neighbour's residual is added to the query's scores."""
-    to_query = _kernel(neighbors.similarities) * usable
-    among = _kernel(neighbors.units @ neighbors.units.mT) * usable[:, None] * usable[:, :, None]
-    identity = torch.eye(usable.shape[1], dtype=among.dtype, device=among.device)
+def solve(gram: Tensor, sums: Tensor, counts: NDArray[Any]) -> Solution:
+    # A rare label gets a higher target, or the common ones would drown it.
+    shortfall = np.median(counts[counts > 0]) / np.maximum(counts, 1)
+    targets = torch.from_numpy(np.sqrt(np.maximum(1, shortfall))).to(gram.device)
+    factor = torch.linalg.cholesky(gram)
+    return Solution(factor, targets, torch.cholesky_solve(sums.T * targets, factor))
+
+
+def local_fit(neighbors: Neighbors, trust: Tensor | None, strength: float) -> Tensor:
+    """How much of each neighbour's residual is added to the query's scores."""
+    return _local_fits(neighbors, trust, [strength])[0]
+
+
+def _local_fits(
+    neighbors: Neighbors, trust: Tensor | None, strengths: Sequence[float]
+) -> list[Tensor]:
+    """`trust` weighs each neighbour's error in the fit; at 0 the neighbour is left out."""
+    to_query = _kernel(neighbors.similarities)
+    among = _kernel(neighbors.units @ neighbors.units.mT)
+    if trust is not None:
+        to_query, among = to_query * trust, among * trust[:, :, None]
+    identity = torch.eye(among.shape[1], dtype=among.dtype, device=among.device)
     return [
         torch.linalg.solve(among + strength * identity, to_query[:, :, None])[:, :, 0]
         if math.isfinite(strength)

@@ -78,6 +78,7 @@ class Mbpa(GradientLearner):
         self._depth = depths[recipe.adapt]
         if switches.adapt:
             self.request_cost = 1 + self.neighbors * (recipe.adapt_steps if self._depth else 1)
+            self.adapts_slowly = True
             if recipe.adapt == "top" and self._network.weights(self._depth):
                 self._network.check_split(recipe.adapt_layers, Row([1, 2, 3], None, slice(None)))
 

@@ -1,0 +1,112 @@
+"""Runs the sweeps over `ridge`'s soft targets, and keeps their checkpoint."""
+
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..memory.checkpoints import read_checkpoint, write_checkpoint
+from ..memory.errors import StateError
+from ..models.learners.soft.learner import SoftRidge
+from .background import Recurring
+from .metrics import Metrics
+from .tuning import Tuning
+
+log = logging.getLogger(__name__)
+
+
+class Sweeps(Recurring):
+    """The checkpoint only spares work. One behind the ledger serves until the first sweep."""
+
+    def __init__(
+        self, learner: SoftRidge, tuning: Tuning, path: Path, interval: float, metrics: Metrics
+    ) -> None:
+        super().__init__()
+        self._learner = learner
+        self._sweeper = learner.sweeper
+        self._ledger = learner.memory.ledger
+        self._tuning = tuning
+        self._path = path
+        self._interval = interval
+        self._metrics = metrics
+        self._saved: int | None = None  # the ledger's position in the file
+        self._saved_at = time.monotonic()
+        self._restore()
+        self.report()
+
+    @property
+    def wanted(self) -> bool:
+        return self._sweeper.pending
+
+    @property
+    def outdated(self) -> bool:
+        return self._sweeper.outdated
+
+    @property
+    def owes_unlearning(self) -> bool:
+        return self._sweeper.owes_unlearning
+
+    @property
+    def due(self) -> bool:
+        # What is familiar comes from the tuning, so a sweep before it would be wasted.
+        return self.running or (super().due and not (self._tuning.running or self._tuning.outdated))
+
+    def _run(self) -> Iterator[None]:
+        for _ in self._sweeper.sweep():
+            self.report()
+            yield
+        self.report()
+        if time.monotonic() - self._saved_at >= self._interval:
+            self.save()
+
+    def report(self) -> None:
+        self._metrics.soft_targets.set(self._learner.in_use)
+        self._metrics.sweep_backlog.set(self._sweeper.backlog)
+
+    def discard(self) -> None:
+        """For an erasure: the file may hold targets that came from the erased."""
+        self._path.unlink(missing_ok=True)
+        self._saved = None
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        position = self._ledger.counter("position")
+        if not len(self._learner.graph):
+            self.discard()
+            return
+        if self._saved == position or self.running or self.owes_unlearning:
+            return
+        settled = not (self.pending or self._tuning.pending)
+        reached = position if settled else None
+        labels = self._learner.memory.labels.names
+        facts = {"labels": labels, "position": reached, "source": self._source}
+        try:
+            with self._metrics.time("checkpoint"):
+                write_checkpoint(self._path, self._learner.graph.save(), facts)
+        except StateError as error:
+            log.error("%s A restart will work the soft targets out again.", error)
+            self._metrics.errors.labels("checkpoint").inc()
+        else:
+            self._saved = reached
+            self._metrics.checkpoint_time.set_to_current_time()
+
+    @property
+    def _source(self) -> list[object]:
+        return [self._ledger.identity, *self._learner.recipe]
+
+    def _restore(self) -> None:
+        if self._ledger.counter("unscrubbed"):
+            self.discard()
+        if not self._path.exists():
+            return
+        try:
+            tensors, facts = read_checkpoint(self._path)
+        except StateError as error:
+            log.warning("%s Working the soft targets out again.", error)
+            self._metrics.errors.labels("checkpoint").inc()
+            return
+        if facts["source"] == self._source:
+            whole = self._learner.load(tensors, facts["labels"])
+            if whole and facts["position"] == self._ledger.counter("position"):
+                self._saved = facts["position"]
+                self._sweeper.resume()

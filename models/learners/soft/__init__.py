@@ -1,0 +1,1 @@
+"""How `ridge` learns from unlabelled examples: temporal ensembling over the neighbour graph."""

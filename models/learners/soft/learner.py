@@ -1,0 +1,181 @@
+"""`ridge` with soft targets (Laine and Aila 2017, arXiv:1610.02242, with neighbours for noise).
+
+The soft targets have sums of their own, so the labels-only model is always at hand. It decides
+what is familiar, and so unlabelled traffic can never talk the model out of abstaining.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....memory.index import Examples, Neighbors
+from ....memory.keys import Ints, Units
+from ....memory.memory import Memory
+from ..base import Prediction, Queries
+from ..calibration import familiarity
+from ..ridge import Ridge, Solution, local_fit, solve
+from .graph import NO_ROW, Graph
+from .sweeper import Opinion, Sweeper
+
+_PRIOR_TEMPERATURE = 0.07
+_GATE = (0.8, 1.2)  # times the familiarity that 2% of stored examples fall short of
+_LEAST_MASS = 0.3  # a target with less has mostly unfamiliar surroundings, and is not used
+_SOFT_NEIGHBORS = 16
+_SOFT_STRENGTH = 1.7  # the local fit trusts a soft target this many times less than a label
+_CHUNK = 1024
+
+
+class SoftRidge(Ridge):
+    uses_unlabeled = True
+
+    def __init__(
+        self,
+        memory: Memory,
+        device: torch.device,
+        neighbors: int = 32,
+        abstain_rate: float = 0.02,
+        random_features: int = 0,
+    ) -> None:
+        super().__init__(memory, device, neighbors, abstain_rate, random_features)
+        self.graph = Graph(memory.labels)
+        self.sweeper = Sweeper(memory, self.graph, self._judge, self._serve)
+        self.in_use = 0  # soft targets
+        self._clear_sums()
+
+    def _clear_sums(self) -> None:
+        self._soft_gram = torch.zeros_like(self._gram)
+        self._soft_sums = torch.zeros_like(self._sums)
+        self._soft_counts = self._sums.new_zeros(len(self._sums))
+
+    def update(self, added: Examples, removed: Examples) -> None:
+        super().update(added, removed)
+        if new := len(self._sums) - len(self._soft_sums):
+            self._soft_sums = torch.nn.functional.pad(self._soft_sums, (0, 0, 0, new))
+            self._soft_counts = torch.nn.functional.pad(self._soft_counts, (0, new))
+        self.sweeper.note_labeled(added, removed)
+        emptied = removed.classes[self.memory.labels.counts[removed.classes] == 0]
+        if len(emptied) and len(self.graph):
+            self._drop_classes(np.unique(emptied))
+        self.__dict__.pop("_soft_solution", None)
+
+    def update_unlabeled(self, added: Examples, removed: Examples) -> None:
+        rows = self.graph.rows_of(removed.numbers)
+        self._count(rows[rows != NO_ROW], removed.keys.units[rows != NO_ROW], -1)
+        self.graph.close(rows[rows != NO_ROW])
+        self.sweeper.note_unlabeled(added, removed)
+
+    def tune(self) -> Iterator[None]:
+        yield from super().tune()
+        self.sweeper.note_tuning()
+
+    @property
+    def recipe(self) -> list[int]:
+        """The settings that soft targets depend on."""
+        return [self.neighbors, len(self._gram)]
+
+    def load(self, tensors: dict[str, Tensor], labels: list[str]) -> bool:
+        """Take up a saved graph, as far as the pool still holds it. True if the two match."""
+        self.graph.load(tensors, labels)
+        rows = self.graph.all_rows()
+        held = np.isin(self.graph["number"][rows], self.memory.pool.index.numbers())
+        self.graph.close(rows[~held])
+        self._count_held(rows[held], 1)
+        return len(rows) == len(self.graph) == len(self.memory.pool.index)
+
+    def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
+        plain = super().predict(queries, neighbors, adapt)
+        if not self.in_use:
+            return plain
+        option = self.option if adapt else self.unadapted
+        features = self._features(self._units(queries.keys))
+        solution = self._soft_solution
+        scores = features @ solution.weights
+        if adapt:
+            scores += self._adapt(queries.keys.units, neighbors.to(self.device), solution)
+        temperature = self._calibrations[option].temperature
+        return plain._replace(probabilities=self._softmax(scores / temperature))
+
+    def predict_from_labels(
+        self, queries: Queries, neighbors: Neighbors, adapt: bool
+    ) -> Prediction:
+        return super().predict(queries, neighbors, adapt)
+
+    @cached_property
+    def _soft_solution(self) -> Solution:
+        counts = self.memory.labels.counts
+        counts = (counts + self._soft_counts.cpu().numpy()) * (counts > 0)
+        return solve(self._gram + self._soft_gram, self._sums + self._soft_sums, counts)
+
+    def _adapt(self, units: Units, labeled: Neighbors, solution: Solution) -> Tensor:
+        """The local step, over the labelled neighbours and the nearest soft targets."""
+        soft = self.memory.pool.index.search(units, _SOFT_NEIGHBORS)
+        rows = self.graph.rows_of(soft.numbers.numpy())
+        values = self.graph["served_values"][rows] * (rows != NO_ROW)[:, :, None]
+        shares = torch.from_numpy(values).to(self.device).double()
+        classes = torch.from_numpy(self.graph["served_classes"][rows]).to(self.device)
+        mass = shares.sum(dim=2)
+        both = Neighbors(*map(torch.hstack, zip(labeled, soft.to(self.device), strict=True)))
+        trust = torch.hstack([torch.ones_like(labeled.similarities), mass / _SOFT_STRENGTH])
+        pull = local_fit(both, trust, self.option)
+        on_labels, on_soft = pull.split([labeled.classes.shape[1], mass.shape[1]], dim=1)
+        shares = shares * (on_soft / mass.clamp(min=1e-9))[:, :, None]
+        wanted = self._by_class(
+            torch.hstack([labeled.classes, classes.flatten(1)]),
+            torch.hstack([on_labels, shares.flatten(1)]),
+        )
+        fitted = (pull[:, None] @ self._features(both.units))[:, 0] @ solution.weights
+        return wanted * solution.targets - fitted
+
+    def _judge(self, units: Units) -> Opinion:
+        neighbors = self.memory.index.search(units, self.neighbors).to(self.device)
+        queries = torch.from_numpy(units).to(self.device).double()
+        scores = self._hide_unused(self._scores(queries, neighbors, self.option))
+        usual = max(self._calibrations[self.option].usual, 1e-6)
+        familiar = familiarity(scores, neighbors.similarities[:, 0]) / usual
+        gates = ((familiar - _GATE[0]) / (_GATE[1] - _GATE[0])).clamp(0, 1)
+        prior = (scores / _PRIOR_TEMPERATURE).softmax(dim=1)
+        return Opinion(prior.float().cpu(), gates.float().cpu(), neighbors)
+
+    def _serve(self, rows: Ints) -> None:
+        graph = self.graph
+        units = self.memory.pool.index.get(graph["number"][rows]).keys.units
+        self._count(rows, units, -1)
+        values = graph["target_values"][rows]
+        graph["served_values"][rows] = values * (values.sum(axis=1, keepdims=True) > _LEAST_MASS)
+        graph["served_classes"][rows] = graph["target_classes"][rows]
+        self._count(rows, units, 1)
+
+    def _drop_classes(self, classes: Ints) -> None:
+        """At once, since a new label may be given the same class."""
+        graph = self.graph
+        theirs = np.isin(graph["served_classes"], classes) & (graph["served_values"] > 0)
+        rows = np.flatnonzero(theirs.any(axis=1))
+        self._count_held(rows, -1)
+        graph.drop_classes(classes)
+        self._count_held(rows, 1)
+        self.sweeper.note_everything()
+
+    def _count_held(self, rows: Ints, sign: int) -> None:
+        for start in range(0, len(rows), _CHUNK):
+            part = rows[start : start + _CHUNK]
+            self._count(
+                part, self.memory.pool.index.get(self.graph["number"][part]).keys.units, sign
+            )
+
+    def _count(self, rows: Ints, units: Units, sign: int) -> None:
+        """Add the rows' served targets to the sums, or take them out. A target's mass weighs it."""
+        used = self.graph["served_values"][rows].any(axis=1)
+        if not used.any():
+            return
+        targets = self.graph.dense("served", rows[used]).to(self.device).double()
+        features = self._features(torch.from_numpy(units[used]).to(self.device).double())
+        self._soft_gram.addmm_(features.T, features * targets.sum(dim=1, keepdim=True), alpha=sign)
+        self._soft_sums.addmm_(targets.T, features, alpha=sign)
+        self._soft_counts.add_(targets.sum(dim=0), alpha=sign)
+        self.in_use += sign * int(used.sum())
+        if not self.in_use:
+            self._clear_sums()
+        self.__dict__.pop("_soft_solution", None)
