@@ -21,12 +21,13 @@ _EXPLAINED_NEIGHBORS = 5
 
 def rank(probabilities: torch.Tensor, labels: Labels, k: int) -> list[list[tuple[str, float]]]:
     """The k likeliest labels of each row. Ties go by name, which all replicas agree on."""
-    names = sorted(labels.classes)
-    columns = probabilities.cpu()[:, [labels.classes[name] for name in names]].numpy().round(9)
-    best = np.argsort(-columns, axis=1, kind="stable")[:, :k]
+    billionths = (probabilities.cpu().numpy() * 1e9).round().astype(np.int64)
+    keys = np.where(labels.counts > 0, billionths, -1) * len(labels.names) - labels.places
+    best = torch.from_numpy(keys).topk(min(k, len(labels))).indices.numpy()
+    shares = (np.take_along_axis(billionths, best, axis=1) / 1e9).round(6).tolist()
     return [
-        [(names[column], round(float(row[column]), 6)) for column in top]
-        for row, top in zip(columns, best.tolist(), strict=True)
+        list(zip(map(labels.names.__getitem__, classes), row, strict=True))
+        for classes, row in zip(best.tolist(), shares, strict=True)
     ]
 
 

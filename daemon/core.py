@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -29,7 +29,6 @@ from .background import Background, Chore
 from .calls import Reply
 from .encoders import build_encoder, keys_of
 from .errors import RequestError
-from .intake import case_warnings
 from .learners import build_learner
 from .messages import Parser, Request
 from .metrics import Metrics
@@ -64,13 +63,14 @@ class Core:
         bounds = settings.ledger
         counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
-        self.label_counts: dict[str, int] = {}
         with ExitStack() as resources:
             self._open(resources)
+            self._count_labels(self.memory.labels.classes)
             self.apply([])  # the limits may have been lowered, or time may have passed
             self.background.finish("index", "tune")
             self._resources = resources.pop_all()
         self.metrics.scrub_pending.set_function(lambda: self.scrubber.pending)
+        self.metrics.scrub_failing.set_function(lambda: self.scrubber.failure is not None)
         self.metrics.ledger_size.set_function(self.ledger.size)
         self.metrics.info.labels(
             version("everlearn"), settings.encoder.kind, settings.learner.kind, self._device.torch
@@ -127,6 +127,10 @@ class Core:
         self._answerer = answerer(self.learner, self.metrics)
         self._reviewer = Reviewer(self.learner, self._answerer, self.parser.inputs)
 
+    @property
+    def label_counts(self) -> dict[str, int]:
+        return self.quality.counts
+
     def close(self) -> None:
         self._resources.close()
 
@@ -161,6 +165,7 @@ class Core:
         if changes.added or changes.removed:
             self.learner.update(*self.memory.update(changes.added, changes.removed))
             self._tuning.note_changes(max(len(changes.added), len(changes.removed)))
+            self._count_labels({each.label for each in changes.added + changes.removed})
         if self._sweeps:
             self._sweeps.report()
 
@@ -287,20 +292,17 @@ class Core:
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""
         seen = {each.priority for each in changes.removed} | {s.priority for s in changes.scored}
-        # The low bits, since the high ones decide what a full memory holds.
-        bar = self.settings.metrics.sample_rate * 2**16
-        sample = [e for e in changes.added if e.priority % 2**16 < bar and e.priority not in seen]
+        sample = self.quality.sample([e for e in changes.added if e.priority not in seen])
         return list(zip(sample, self._answerer.guesses(sample), strict=False))
 
+    def _count_labels(self, labels: Iterable[str]) -> None:
+        self.quality.count_labels({label: self.memory.labels.count_of(label) for label in labels})
+        self.parser.known_labels = self.label_counts
+
     def _publish(self) -> None:
-        counts = self.memory.labels.as_dict()
-        for warning in case_warnings(counts, self.label_counts.keys() & counts.keys()):
-            log.warning(warning)
-        self.label_counts = self.parser.known_labels = counts
-        self.quality.count_labels(counts)
         self._position = self.ledger.counter("position")
         self.metrics.model_version.set(self._version)
-        self.metrics.labels.set(len(counts))
+        self.metrics.labels.set(len(self.label_counts))
         self.metrics.memory_keys.set(len(self.memory.index))
         self.metrics.unlabeled_keys.set(len(self.memory.pool.index))
         for kind in Kind:

@@ -49,7 +49,7 @@ class Engine(Calls):
 
     def _learn(self, events: list[Message]) -> Reply:
         with self._turn() as core:
-            intake = Intake(core.parser, events, core.clock, core.label_counts)
+            intake = Intake(core.parser, events, core.clock)
             for part in slices(intake.events, _SLICE_TOKENS):
                 core.apply(part)
                 core.finish_training(remainder=False)

@@ -56,6 +56,7 @@ class Metrics:
         self.labels = add(Gauge, "labels", "Labels in use.")
         self.model_version = add(Gauge, "model_version", "Rises with each change.")
         self.scrub_pending = add(Gauge, "scrub_pending", "1 while erased data is on the disk.")
+        self.scrub_failing = add(Gauge, "scrub_failing", "1 if the latest scrub failed.")
         self.checkpoint_time = add(
             Gauge, "checkpoint_timestamp_seconds", "When a checkpoint was last written."
         )

@@ -1,11 +1,13 @@
 """How right the answers have been since the process started: overall, by label and over time."""
 
+import heapq
 import math
 import time
 from collections import Counter, deque
 from typing import Any, Literal
 
 from ..memory.questions import Answer
+from ..memory.records import Stored
 from ..models.answer_scores import exact_match, f1
 from .drift import RollingRate
 from .metrics import Metrics
@@ -18,17 +20,21 @@ SOURCES: tuple[Source, ...] = ("served", "sampled")
 _POOL = "(other)"
 _HISTORY_POINTS = 1440
 _POINT_SECONDS = 1.0
+_BURST, _CANDIDATES_PER_SECOND = 5000, 500  # an answer costs far more than learning does
 
 
 class Quality:
     def __init__(self, metrics: Metrics, settings: MetricSettings) -> None:
         self._metrics = metrics
         self._max_labels = settings.max_labels
+        self._sample_rate = settings.sample_rate
+        self._candidates, self._sampled_at = float(_BURST), time.monotonic()
         self._mistakes = {source: RollingRate(settings.window) for source in SOURCES}
         self._abstentions = RollingRate(settings.window)
         self._scored: Counter[tuple[str, Source]] = Counter()
         self._correct: Counter[tuple[str, Source]] = Counter()
-        self._counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}  # examples by label
+        self._total = 0
         self._exported: set[str] = set()
         self._history: deque[dict[str, Any]] = deque(maxlen=_HISTORY_POINTS)
 
@@ -43,6 +49,16 @@ class Quality:
         self._metrics.rolling_accuracy.labels(source).set_function(lambda: 1 - mistakes.rate)
         self._metrics.drift.labels(f"{source}_accuracy").set_function(lambda: mistakes.change)
 
+    def sample(self, examples: list[Stored]) -> list[Stored]:
+        """Those to predict before they are learned. A bulk load gives only its first ones."""
+        now = time.monotonic()
+        earned = (now - self._sampled_at) * _CANDIDATES_PER_SECOND
+        self._candidates, self._sampled_at = min(_BURST, self._candidates + earned), now
+        examples = examples[: int(self._candidates)]
+        self._candidates -= len(examples)
+        # The low bits, since the high ones decide what a full memory holds.
+        return [each for each in examples if each.priority % 2**16 < self._sample_rate * 2**16]
+
     def answered(self, abstained: bool) -> None:
         self._abstentions.observe(abstained)
 
@@ -54,7 +70,7 @@ class Quality:
             correct = exact_match(guess or "", truth)
             self._metrics.f1.labels(source).inc(f1(guess or "", truth))
         self._mistakes[source].observe(not correct)
-        if label in self._counts:
+        if label in self.counts:
             self._scored[label, source] += 1
             self._correct[label, source] += correct
         series = label if label in self._exported else _POOL
@@ -63,20 +79,29 @@ class Quality:
         self._metrics.label_scored.labels(series, source).inc()
         self._metrics.label_correct.labels(series, source).inc(correct)
 
-    def count_labels(self, counts: dict[str, int]) -> None:
-        """A label keeps its own series for as long as it lasts, so that its counters only rise."""
-        for label in self._counts.keys() - counts.keys():
+    def count_labels(self, changed: dict[str, int]) -> None:
+        """Take the new counts of the labels that have changed; 0 is a label that has gone.
+
+        A label keeps its own series for as long as it lasts, so that its counters only rise.
+        """
+        counts = self.counts | changed  # a new dictionary, since other threads read the old one
+        self._total += sum(count - self.counts.get(label, 0) for label, count in changed.items())
+        exported = len(self._exported)
+        for label in [label for label, count in changed.items() if not count]:
+            del counts[label]
             self._drop(label)
-        self._counts = counts
-        pooled = 0
-        for label, count in counts.items():
-            if len(self._exported) < self._max_labels and label != _POOL:
-                self._exported.add(label)
-            if label in self._exported:
-                self._metrics.label_examples.labels(label).set(count)
-            else:
-                pooled += count
+        self.counts = counts
+        candidates = counts if len(self._exported) < exported else changed.keys() & counts.keys()
+        if room := self._max_labels - len(self._exported):
+            waiting = (each for each in candidates if each not in self._exported and each != _POOL)
+            self._exported.update(heapq.nsmallest(room, waiting, key=self._largest_first))
+        for label in self._exported.intersection(candidates):
+            self._metrics.label_examples.labels(label).set(counts[label])
+        pooled = self._total - sum(map(counts.__getitem__, self._exported))
         self._metrics.label_examples.labels(_POOL).set(pooled)
+
+    def _largest_first(self, label: str) -> tuple[int, str]:
+        return -self.counts[label], label
 
     def _drop(self, label: str) -> None:
         for source in SOURCES:
@@ -109,7 +134,8 @@ class Quality:
 
     def labels(self) -> list[dict[str, Any]]:
         rows = []
-        for label, count in self._counts.items():
+        for label in sorted(self.counts, key=self._largest_first):
+            count = self.counts[label]
             scored = sum(self._scored[label, source] for source in SOURCES)
             correct = sum(self._correct[label, source] for source in SOURCES)
             accuracy = round(correct / scored, 4) if scored else None

@@ -23,6 +23,8 @@ Steps = Generator[None, None, T]
 _TICK_SECONDS = 0.1
 _BUSY_SHARE, _URGENT_SHARE = 0.1, 0.5  # of a busy worker's time, for background work
 _MAX_TASKS = 64
+_SLICE_FACTOR = 4
+_QUIET_SECONDS = 60
 
 
 class Worker:
@@ -35,6 +37,7 @@ class Worker:
         self.core = core
         self.last_turn = time.monotonic()
         self._tokens = core.settings.queue.batch_tokens
+        self._asked_at = -math.inf
         self._request_tokens = self._tokens // core.learner.request_cost
         self._requests: JobQueue[Request] = JobQueue(core.settings.queue.capacity)
         self._events: JobQueue[Stamped] = JobQueue(core.settings.queue.capacity)
@@ -48,12 +51,20 @@ class Worker:
 
     def answer(self, requests: Sequence[Request], force: bool = False) -> list[Future[list[Reply]]]:
         """`force` is for callers that bound their own work in flight, and is never refused."""
+        self._asked_at = time.monotonic()
         return self._put(
             self._requests, [Job(p) for p in slices(requests, self._request_tokens)], force
         )
 
     def learn(self, events: Sequence[Stamped]) -> list[Future[None]]:
-        return self._put(self._events, [Job(part) for part in slices(events, self._tokens)], False)
+        parts = slices(events, self._tokens // _SLICE_FACTOR)
+        return self._put(self._events, [Job(part) for part in parts], False)
+
+    @property
+    def slice_tokens(self) -> int:
+        """Large slices learn faster, but a request may have to wait for one."""
+        quiet = time.monotonic() - self._asked_at > _QUIET_SECONDS
+        return self._tokens * _SLICE_FACTOR if quiet else self._tokens // _SLICE_FACTOR
 
     def learn_slice(self, events: list[Stamped], offsets: Offsets) -> Future[None]:
         """Events from Kafka, with the offsets to commit in the same transaction."""
@@ -151,7 +162,9 @@ class Worker:
 
     def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
         with self._wake:
-            jobs = queue.take(self._request_tokens if queue is self._requests else self._tokens)
+            jobs = queue.take(
+                self._request_tokens if queue is self._requests else self.slice_tokens
+            )
         self._in_hand = [job.future for job in jobs]
         stage = "request_queue" if queue is self._requests else "event_queue"
         for job in jobs:

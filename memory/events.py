@@ -7,7 +7,7 @@ from .keys import Key
 from .questions import Answer
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, nor is Upsert, as that takes a microsecond to make
 class Input:
     field: str  # the field of the message that it came in
     value: Any  # what the encoder reads
@@ -18,7 +18,7 @@ class Input:
     key: Key | None = None  # from an encode worker; `value` is then not read
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Upsert:
     """Sets an example's input, label or subject. A part that is None is left as it is."""
 

@@ -6,7 +6,7 @@ removed keys are filtered out after a search, and a search fetches at most 2,048
 
 from collections.abc import Generator, Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
@@ -71,7 +71,7 @@ def gpu_count() -> int:
 
 
 @cache
-def _gpu_resources() -> object:
+def _gpu_resources() -> "faiss.StandardGpuResources":
     """Shared, since each takes a large scratch area. It must outlive every index."""
     return faiss.StandardGpuResources()
 
@@ -93,7 +93,7 @@ class KeyIndex:
     def set_partition(self, partition: Partition | None) -> None:
         """While the index is empty. With None, search is exact."""
         self.partition = partition
-        self._faiss = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
+        self._faiss: Any = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
         if self.gpu is not None:
             self._faiss = faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, self._faiss)
 

@@ -19,14 +19,18 @@ class Labels:
         self.names: list[str] = []  # by class; a free class has the count 0
         self.counts: Ints = np.zeros(0, np.int64)
         self._free: list[int] = []
+        self._places: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def classes_of(self, labels: Iterable[str]) -> Ints:
         """The class of each label, opening one for a new label."""
-        classes = np.array([self._class_of(label) for label in labels], np.int64)
-        self.counts = np.pad(self.counts, (0, len(self.names) - len(self.counts)))
+        known = self.classes
+        found = [known[label] if label in known else self._open(label) for label in labels]
+        classes = np.array(found, np.int64)
+        if new := len(self.names) - len(self.counts):
+            self.counts = np.pad(self.counts, (0, new))
         return classes
 
     def count(self, added: Ints, removed: Ints) -> None:
@@ -37,18 +41,22 @@ class Labels:
             self.names[emptied] = ""
             heapq.heappush(self._free, emptied)
 
-    def as_dict(self) -> dict[str, int]:
-        """Examples by label, the largest first."""
-        counts = {label: int(self.counts[number]) for label, number in self.classes.items()}
-        return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+    @property
+    def places(self) -> Ints:
+        """For each class, the place of its label in the order of names."""
+        if self._places is None:
+            self._places = np.argsort(sorted(range(len(self.names)), key=self.names.__getitem__))
+        return self._places
 
-    def _class_of(self, label: str) -> int:
-        if label not in self.classes:
-            if label == NO_LABEL:
-                return NO_CLASS
-            if not self._free:
-                self._free.append(len(self.names))
-                self.names.append("")
-            self.classes[label] = heapq.heappop(self._free)
-            self.names[self.classes[label]] = label
-        return self.classes[label]
+    def count_of(self, label: str) -> int:
+        return int(self.counts[self.classes[label]]) if label in self.classes else 0
+
+    def _open(self, label: str) -> int:
+        if label == NO_LABEL:
+            return NO_CLASS
+        if not self._free:
+            self._free.append(len(self.names))
+            self.names.append("")
+        number = self.classes[label] = heapq.heappop(self._free)
+        self.names[number], self._places = label, None
+        return number

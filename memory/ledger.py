@@ -33,7 +33,7 @@ CREATE TABLE IF NOT EXISTS examples (
     served TEXT, served_stamp BLOB NOT NULL, kind INTEGER NOT NULL, stamp BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS inputs (
     number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS by_label ON examples (kind, label, priority);
+CREATE INDEX IF NOT EXISTS by_label ON examples (kind, label);
 CREATE INDEX IF NOT EXISTS by_stamp ON examples (kind, stamp);
 CREATE INDEX IF NOT EXISTS by_position ON examples (kind, position);
 CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
@@ -45,7 +45,6 @@ _columns_of = attrgetter(*_COLUMNS)
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
 _JOINED = "FROM examples JOIN inputs USING (number)"
 _STORED = f"SELECT number, ifnull(label, ''), priority, unit, norm, answer {_JOINED}"
-_OF_LABEL = "kind = ? AND label IS ?"
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -61,9 +60,11 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._ranked: set[Kind] = set()
         try:
             self._db = connect(path)
             self._db.execute("PRAGMA cache_size = -65536")
+            self._db.execute("PRAGMA wal_autocheckpoint = 8192")
             self._db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
             self._db.execute(
                 "INSERT OR IGNORE INTO meta VALUES ('salt', ?)", [secrets.token_bytes(16)]
@@ -75,6 +76,7 @@ class Ledger:
 
     def _load(self) -> None:
         self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
+        self._has_markers = bool(self._db.execute("SELECT 1 FROM markers LIMIT 1").fetchone())
         self.counts = dict.fromkeys(Kind, 0)
         self.counts.update(self._db.execute("SELECT kind, count(*) FROM examples GROUP BY kind"))
 
@@ -144,13 +146,14 @@ class Ledger:
             value.encode(), digest_size=16, key=self._salt, person=field.encode()
         ).digest()
 
-    def erased_until(self, field: str, value: str) -> int:
-        """The time of the latest `forget` of an id or a subject, or -1."""
-        query = "SELECT time FROM markers WHERE hash = ?"
-        row = self._db.execute(query, [self._hash(field, value)]).fetchone()
-        return row[0] if row else -1
+    def erased_until(self, field: str, values: Iterable[str]) -> dict[str, int]:
+        """The time of the latest `forget`, for those of some ids or subjects that have had one."""
+        hashes = {self._hash(field, value): value for value in values} if self._has_markers else {}
+        rows = self._among("SELECT hash, time FROM markers", "hash", list(hashes))
+        return {hashes[digest]: time for digest, time in rows}
 
     def mark_erased(self, field: str, value: str, until: int) -> None:
+        self._has_markers = True
         self._db.execute(
             "INSERT INTO markers VALUES (?1, ?2)"
             " ON CONFLICT (hash) DO UPDATE SET time = max(time, ?2)",
@@ -248,23 +251,34 @@ class Ledger:
 
     def priority_at(self, label: str, rank: int) -> int:
         """The priority of a label's example that has `rank` others ahead of it."""
-        query = f"SELECT priority FROM examples WHERE {_OF_LABEL} ORDER BY 1 LIMIT 1 OFFSET ?"
-        return int(self._db.execute(query, [*_of(label), rank]).fetchone()[0])
+        query = f"SELECT priority FROM examples WHERE {self._of(label)} ORDER BY 1 LIMIT 1 OFFSET ?"
+        return int(self._db.execute(query, [label or None, rank]).fetchone()[0])
 
     def next_from(self, label: str, priority: int, count: int) -> list[Stored]:
         """A label's examples from a priority upwards."""
-        query = f"{_STORED} WHERE {_OF_LABEL} AND priority >= ? ORDER BY priority LIMIT ?"
-        return _stored(self._db.execute(query, [*_of(label), priority, count]))
+        query = f"{_STORED} WHERE {self._of(label)} AND priority >= ? ORDER BY priority LIMIT ?"
+        return _stored(self._db.execute(query, [label or None, priority, count]))
 
     def last_before(self, label: str, priority: int, count: int) -> list[tuple[int, int]]:
         """Number and priority of a label's examples below a priority, downwards."""
-        query = f"SELECT number, priority FROM examples WHERE {_OF_LABEL} AND priority < ?"
+        query = f"SELECT number, priority FROM examples WHERE {self._of(label)} AND priority < ?"
         order = "ORDER BY priority DESC LIMIT ?"
-        return self._db.execute(f"{query} {order}", [*_of(label), priority, count]).fetchall()
+        return self._db.execute(f"{query} {order}", [label or None, priority, count]).fetchall()
 
+    def _of(self, label: str) -> str:
+        """The condition for a label's examples, which are then indexed by priority.
 
-def _of(label: str) -> tuple[Kind, str | None]:
-    return (Kind.UNLABELED, None) if label == NO_LABEL else (Kind.LABELED, label)
+        Priorities are random, so that index slows every write. Only a full memory needs it.
+        """
+        kind = Kind.UNLABELED if label == NO_LABEL else Kind.LABELED
+        if kind not in self._ranked:
+            with self.transaction():
+                self._db.execute(
+                    f"CREATE INDEX IF NOT EXISTS {kind.name.lower()}_by_priority"
+                    f" ON examples (kind, label, priority) WHERE kind = {kind}"
+                )
+            self._ranked.add(kind)
+        return f"kind = {kind} AND label IS ?"
 
 
 def _after(unlabeled: bool) -> str:

@@ -114,7 +114,8 @@ class Memory:
         smaller = np.cumsum(ascending) - ascending
         shares = (self._capacity - smaller) // np.arange(len(counts), 0, -1)
         quotas: Ints = np.minimum(counts, shares[np.argmax(ascending > shares)])
-        wanting = sorted(np.flatnonzero(counts > quotas), key=self.labels.names.__getitem__)
+        wanting = np.flatnonzero(counts > quotas)
+        wanting = wanting[self.labels.places[wanting].argsort()]
         quotas[wanting[: self._capacity - quotas.sum()]] += 1
         return quotas
 

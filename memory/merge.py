@@ -67,9 +67,15 @@ class Merge:
         self._unwritten: dict[str, _Draft] = {}
         self._position = ledger.counter("position")
         self._changes = Changes()
+        # The times of the erasures that bear on this transaction's events.
+        self._erased_ids: dict[str, int] = {}
+        self._erased_subjects: dict[str, int] = {}
 
     def run(self, events: Sequence[tuple[Stamp, Event]], limits: Limits) -> Changes:
         ids = {e.id for _, e in events if not isinstance(e, Relabel) and e.id is not None}
+        subjects = {e.subject for _, e in events if isinstance(e, Upsert | Remember) and e.subject}
+        self._erased_ids = self._ledger.erased_until("id", ids)
+        self._erased_subjects = self._ledger.erased_until("subject", subjects)
         self._open(self._ledger.by_id(list(ids)))
         self._changes.outcomes = [self._apply(stamp, event) for stamp, event in events]
         self._expire(limits)
@@ -86,7 +92,8 @@ class Merge:
         draft = self._edit(event.id)
         record = draft.record
         subject = None if isinstance(event, Unlabel) else event.subject
-        if time_of(stamp) <= self._erased_until(record, subject, stamp):
+        erasures = self._erased_ids or self._erased_subjects
+        if erasures and time_of(stamp) <= self._erased_until(record, subject, stamp):
             return "stale"
 
         match event:
@@ -154,10 +161,10 @@ class Merge:
 
     def _erased_until(self, record: Record, subject: str | None, stamp: Stamp) -> int:
         """Up to when events for a record are erased, counting the subject that one names."""
-        until = self._ledger.erased_until("id", record.id)
+        until = self._erased_ids.get(record.id, -1)
         if subject is None:
             return until
-        subject_until = self._ledger.erased_until("subject", subject)
+        subject_until = self._erased_subjects.get(subject, -1)
         # The subject's erasure covers the whole id, unless it was someone else's at the time.
         theirs = record.subject in (None, subject) or (
             stamp > record.subject_stamp and time_of(stamp) <= subject_until
@@ -170,7 +177,7 @@ class Merge:
         if event.id is not None:
             self._erase(self._edit(event.id).record, until)
         elif event.subject is not None:
-            self._ledger.mark_erased("subject", event.subject, until)
+            self._mark_erased("subject", event.subject, until)
             self._write_records()
             for record in self._open(self._ledger.by_subject(event.subject)):
                 self._erase(record, until)
@@ -179,12 +186,17 @@ class Merge:
         return "applied"
 
     def _erase(self, record: Record, until: int) -> None:
-        self._ledger.mark_erased("id", record.id, until)
+        self._mark_erased("id", record.id, until)
         before = (record.input_stamp, record.label_stamp, record.subject_stamp)
         record.erase(until)
         if before != (record.input_stamp, record.label_stamp, record.subject_stamp):
             self._ledger.set_counters(unscrubbed=1)
             self._advance(record)
+
+    def _mark_erased(self, field: str, value: str, until: int) -> None:
+        self._ledger.mark_erased(field, value, until)
+        times = self._erased_ids if field == "id" else self._erased_subjects
+        times[value] = max(until, times.get(value, -1))
 
     def _relabel(self, event: Relabel, stamp: Stamp) -> Outcome:
         # Whatever bore the label at this stamp has since followed the same later rules.

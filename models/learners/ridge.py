@@ -7,7 +7,7 @@ steps: it is a kernel ridge regression on the neighbours' residuals.
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -26,7 +26,10 @@ _KERNEL_SHARPNESS = 3.0
 class Solution(NamedTuple):
     factor: Tensor  # Cholesky factor of the regularised Gram matrix
     targets: Tensor  # by class
-    weights: Tensor  # features by classes
+    weights: tuple[Tensor, ...]  # their product is features by classes
+
+    def scores(self, features: Tensor) -> Tensor:
+        return reduce(torch.matmul, self.weights, features)
 
 
 class Ridge(TunedLearner):
@@ -71,20 +74,21 @@ class Ridge(TunedLearner):
     def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
         features = self._features(units)
         if option == self.unadapted:
-            return features @ self._solution.weights
+            return self._solution.scores(features)
         pull = local_fit(neighbors, None, option)
         remainder = features - (pull[:, None] @ self._features(neighbors.units))[:, 0]
         local = self._by_class(neighbors.classes, pull) * self._solution.targets
-        return remainder @ self._solution.weights + local
+        return self._solution.scores(remainder) + local
 
     def _held_out_scores(self, held_out: HeldOut, options: Sequence[float]) -> list[Tensor]:
-        factor, targets, weights = self._solution
+        solution = self._solution
+        factor, targets, _ = solution
         features = self._features(held_out.units)
         # Taking m copies of a key out changes the weights by one outer product (Sherman-Morrison).
         direction = torch.cholesky_solve(features.T, factor).T
         copies = held_out.copies.sum(dim=1, keepdim=True)
         leverage = copies * (features * direction).sum(dim=1, keepdim=True)
-        residuals = held_out.copies * targets - copies * (features @ weights)
+        residuals = held_out.copies * targets - copies * solution.scores(features)
         change = residuals / (1 - leverage).clamp(min=1e-6)
 
         neighbors = held_out.neighbors
@@ -92,7 +96,7 @@ class Ridge(TunedLearner):
         scores = []
         for pull in _local_fits(neighbors, held_out.usable, options):
             remainder = features - (pull[:, None] @ near)[:, 0]
-            base = remainder @ weights - (remainder * direction).sum(1, keepdim=True) * change
+            base = solution.scores(remainder) - (remainder * direction).sum(1, True) * change
             scores.append(base + self._by_class(neighbors.classes, pull) * targets)
         return scores
 
@@ -107,7 +111,9 @@ def solve(gram: Tensor, sums: Tensor, counts: NDArray[Any]) -> Solution:
     shortfall = np.median(counts[counts > 0]) / np.maximum(counts, 1)
     targets = torch.from_numpy(np.sqrt(np.maximum(1, shortfall))).to(gram.device)
     factor = torch.linalg.cholesky(gram)
-    return Solution(factor, targets, torch.cholesky_solve(sums.T * targets, factor))
+    if len(sums) > len(gram):  # solving for every class after each change would cost more
+        return Solution(factor, targets, (torch.cholesky_inverse(factor), sums.T * targets))
+    return Solution(factor, targets, (torch.cholesky_solve(sums.T * targets, factor),))
 
 
 def local_fit(neighbors: Neighbors, trust: Tensor | None, strength: float) -> Tensor:

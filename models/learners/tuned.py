@@ -15,7 +15,7 @@ from .base import Learner, Prediction, Queries
 from .calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
 
 _SAMPLE = 2000
-_STEP = 64  # examples scored between two chances to answer a request
+_STEP, _STEP_SCORES = 32, 2**15  # examples, and scores, between two chances to answer a request
 _SPARE = 32  # neighbours fetched to stand in for the example's own copies
 _COPY_DISTANCE = 1e-5  # squared; rounding alone can move a text's key by less than this
 
@@ -72,8 +72,9 @@ class TunedLearner(Learner):
     def tune(self) -> Iterator[None]:
         calibrators = {option: Calibrator() for option in self._all_options}
         numbers = self.memory.index.lowest(_SAMPLE)
-        for start in range(0, len(numbers) if len(numbers) >= MIN_SAMPLE else 0, _STEP):
-            examples = self.memory.index.get(numbers[start : start + _STEP])
+        step = max(2, min(_STEP, _STEP_SCORES // max(1, len(self.memory.labels))))
+        for start in range(0, len(numbers) if len(numbers) >= MIN_SAMPLE else 0, step):
+            examples = self.memory.index.get(numbers[start : start + step])
             if len(examples.numbers):
                 self._observe(examples, calibrators)
             yield

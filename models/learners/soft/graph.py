@@ -101,12 +101,11 @@ class Graph:
         self[f"{name}_classes"][rows] = (classes * (values > 0)).numpy()
         return (self.dense(name, rows) - before).abs().sum(dim=1).numpy()
 
-    def link(self, rows: Ints, candidates: Nearest) -> None:
+    def link(self, rows: Ints, *candidates: Nearest) -> None:
         """Link each row to its nearest candidates, other than itself."""
-        numbers, classes, similarities = (
-            np.pad(part, ((0, 0), (0, LINKS)), constant_values=nothing)
-            for part, nothing in zip(candidates, (0, NO_CLASS, -1), strict=True)
-        )
+        zeros = np.zeros((len(rows), LINKS), np.int64)
+        nothing = Nearest(zeros, zeros + NO_CLASS, zeros.astype(np.float32) - 1)
+        numbers, classes, similarities = map(np.hstack, zip(*candidates, nothing, strict=True))
         similarities[numbers == self["number"][rows, None]] = -1
         best = np.argsort(-similarities, axis=1, kind="stable")[:, :LINKS]
         numbers, classes, similarities = (

@@ -92,7 +92,7 @@ class SoftRidge(Ridge):
         option = self.option if adapt else self.unadapted
         features = self._features(self._units(queries.keys))
         solution = self._soft_solution
-        scores = features @ solution.weights
+        scores = solution.scores(features)
         if adapt:
             scores += self._adapt(queries.keys.units, neighbors.to(self.device), solution)
         temperature = self._calibrations[option].temperature
@@ -126,7 +126,7 @@ class SoftRidge(Ridge):
             torch.hstack([labeled.classes, classes.flatten(1)]),
             torch.hstack([on_labels, shares.flatten(1)]),
         )
-        fitted = (pull[:, None] @ self._features(both.units))[:, 0] @ solution.weights
+        fitted = solution.scores((pull[:, None] @ self._features(both.units))[:, 0])
         return wanted * solution.targets - fitted
 
     def _judge(self, units: Units) -> Opinion:

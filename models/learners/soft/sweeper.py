@@ -17,6 +17,7 @@ _STEP = 64  # examples searched for between two chances to answer a request
 _VISIT_CELLS = 2**17  # rows times classes
 _REACH = 48  # unlabelled examples around a change that may want to link to it
 _LARGE_SHARE = 0.1  # of the pool; with more changes than that, looking for their effects is slower
+_SMALL_POOL = 128
 _SETTLED = 0.002  # a target that moves less does not wake its followers
 _SPREADS = 0.1  # a prior that moves more has its neighbours' priors looked at too
 _WITNESSES, _DRIFT = 64, 0.04
@@ -98,7 +99,8 @@ class Sweeper:
         self._gone.append(removed.numbers)
         self.owes_unlearning |= bool(len(removed.numbers) and len(self._graph))
         self._changes += len(added.numbers) + len(removed.numbers)
-        if self._everything or not self._has_work or self._changes > _LARGE_SHARE * len(self._pool):
+        size = len(self._pool) if self._has_work else 0
+        if self._everything or size <= _SMALL_POOL or self._changes > _LARGE_SHARE * size:
             self.note_everything()
 
     def sweep(self) -> Iterator[None]:
@@ -113,6 +115,7 @@ class Sweeper:
         if everything:
             self._graph.open(self._pool.numbers())
             rows = self._graph.all_rows()
+            self._graph["target_values"][:] = 0  # so that history leaves no trace
             yield from self._assess(rows)
             self._index_followers()
         moved = yield from self._settle(rows)
@@ -155,8 +158,8 @@ class Sweeper:
             opinion = self._judge(units)
             near = opinion.neighbors
             labeled = (near.numbers, near.classes, near.similarities.float())
-            both = zip(labeled, self._pool.nearest(units, LINKS + 1), strict=True)
-            graph.link(part, Nearest(*(np.hstack([a.cpu().numpy(), b]) for a, b in both)))
+            ours = Nearest(*(each.cpu().numpy() for each in labeled))
+            graph.link(part, ours, self._pool.nearest(units, LINKS + 1))
             known = graph["prior_values"][part, 0] > 0
             moved = graph.store("prior", part, opinion.probabilities)
             moved += np.abs(graph["gate"][part] - opinion.gates.numpy())
