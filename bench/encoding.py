@@ -62,7 +62,7 @@ def _fitting(data: Dataset, encoder: EncoderSettings) -> EncoderSettings:
 def _vectors(part: Part, name: str, encoder: Encoder, reader: InputReader) -> NDArray[np.float32]:
     if reader.field == "vector":
         return np.stack(part.inputs)
-    key = fingerprint([encoder.description["identity"], part.digest])
+    key = fingerprint([encoder.description["identity"], encoder.precision, part.digest])
     path = cache_folder("encodings") / f"{key}.npy"
     try:
         vectors: NDArray[np.float32] = np.load(path, allow_pickle=False)

@@ -63,6 +63,7 @@ class Core:
         bounds = settings.ledger
         counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
+        self._warned_of_cut = False
         with ExitStack() as resources:
             self._open(resources)
             self._count_labels(self.memory.labels.classes)
@@ -140,7 +141,7 @@ class Core:
         while self.trainer and self.trainer.in_step:
             self.train()
         with self.metrics.time("store"), self.ledger.transaction():
-            changes = Merge(self.ledger, self._encode).run(events, self._limits)
+            changes = Merge(self.ledger, self._encode_examples).run(events, self._limits)
             self.ledger.set_offsets(offsets or {})
             self.ledger.set_counters(clock=self.clock.last)
         # From here on all is derived from the ledger, and a crash loses nothing.
@@ -170,6 +171,7 @@ class Core:
             self._sweeps.report()
 
     def _forget_derived(self) -> None:
+        self.encoder.clear_cache()
         if self._sweeps:
             self._sweeps.discard()
 
@@ -201,7 +203,10 @@ class Core:
         if not requests:
             return []
         replies = self._answerer.replies(requests, self._encode([r.input for r in requests]))
-        for reply in replies:
+        cut = self._cut([request.input for request in requests], "request")
+        for reply, truncated in zip(replies, cut, strict=True):
+            if truncated:
+                reply["truncated"] = True
             reply["model_version"] = self._version
             self.quality.answered(reply["abstain"])
         self.quality.mark_time()
@@ -251,6 +256,7 @@ class Core:
             "scrub_pending": self.scrubber.pending,
             "quality": self.quality.rates(),
             "encoder": dict(self.encoder.description),
+            "precision": self.encoder.precision,
             "input": self.parser.inputs.field,
             "learner": self.settings.learner.kind,
             "device": str(self._device.torch),
@@ -288,6 +294,22 @@ class Core:
     def _encode(self, inputs: list[Input]) -> Keys:
         with self.metrics.time("encode"):
             return keys_of(self.encoder, inputs)
+
+    def _encode_examples(self, inputs: list[Input]) -> Keys:
+        self._cut([each for each in inputs if each.key is None], "example")
+        return self._encode(inputs)
+
+    def _cut(self, inputs: list[Input], kind: str) -> list[bool]:
+        cut = self.encoder.cut([each.value for each in inputs])
+        if any(cut):
+            self.metrics.truncated.labels(kind).inc(sum(cut))
+            if not self._warned_of_cut:
+                self._warned_of_cut = True
+                log.warning(
+                    "A text is longer than the model reads, so only its beginning counts. See"
+                    " EVERLEARN_ENCODER__MAX_LENGTH; everlearn_truncated_total counts these."
+                )
+        return cut
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""

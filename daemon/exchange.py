@@ -8,7 +8,7 @@ from ..memory.stamps import Stamp
 from .calls import Reply
 from .core import Core, Stamped
 from .errors import RequestError
-from .messages import Request, id_of, parse_each
+from .messages import Request, parse_each
 
 
 class Exchange:
@@ -20,7 +20,7 @@ class Exchange:
             parsed = parse_each(core.parser.request, messages)
         self._sound = {row: each for row, each in enumerate(parsed) if isinstance(each, Request)}
         self._replies = {
-            row: error.reply(id_of(messages[row]))
+            row: error.reply(core.parser.id_of(messages[row]))
             for row, error in enumerate(parsed)
             if isinstance(error, RequestError)
         }

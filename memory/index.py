@@ -93,7 +93,9 @@ class KeyIndex:
     def set_partition(self, partition: Partition | None) -> None:
         """While the index is empty. With None, search is exact."""
         self.partition = partition
-        self._faiss: Any = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
+        self._faiss: Any = (
+            partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
+        )
         if self.gpu is not None:
             self._faiss = faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, self._faiss)
 

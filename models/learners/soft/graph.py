@@ -107,7 +107,9 @@ class Graph:
         nothing = Nearest(zeros, zeros + NO_CLASS, zeros.astype(np.float32) - 1)
         numbers, classes, similarities = map(np.hstack, zip(*candidates, nothing, strict=True))
         similarities[numbers == self["number"][rows, None]] = -1
-        best = np.argsort(-similarities, axis=1, kind="stable")[:, :LINKS]
+        # Of equal keys, a labelled one goes first, whichever way float32 has rounded.
+        nearness = similarities + 1e-5 * (classes != NO_CLASS)
+        best = np.argsort(-nearness, axis=1, kind="stable")[:, :LINKS]
         numbers, classes, similarities = (
             np.take_along_axis(part, best, axis=1) for part in (numbers, classes, similarities)
         )
