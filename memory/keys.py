@@ -29,13 +29,16 @@ class Keys(NamedTuple):
 
     @classmethod
     def round(cls, encodings: NDArray[np.floating]) -> Self:
-        exact = encodings.astype(np.float64)
-        if (broken := ~np.isfinite(exact).all(axis=1)).any():  # would spoil every sum for good
+        import torch  # far faster than NumPy at fp16, but too slow to import for a mere client
+
+        exact = torch.tensor(encodings, dtype=torch.float64)
+        norms = torch.linalg.vector_norm(exact, dim=1)
+        if (broken := ~norms.isfinite()).any():  # would spoil every sum for good
             log.error("The encoder gave non-finite numbers; those inputs get a zero key.")
-            exact[broken] = 0
-        norms = np.sqrt(np.square(exact).sum(axis=1))
+            exact[broken], norms[broken] = 0, 0
         # A zero encoding (a black image, as pixels) stays zero: it is near to nothing.
-        return cls((exact / np.where(norms > 0, norms, 1)[:, None]).astype(np.float16), norms)
+        exact /= torch.where(norms > 0, norms, 1)[:, None]
+        return cls(exact.half().numpy(), norms.numpy())
 
     @classmethod
     def stack(cls, keys: Sequence[Key], dimensions: int) -> Self:
@@ -43,8 +46,9 @@ class Keys(NamedTuple):
         return cls(units.reshape(-1, dimensions), np.array([key.norm for key in keys], np.float64))
 
     def split(self) -> list[Key]:
-        units = self.units.astype("<f2", copy=False)
-        return [Key(u.tobytes(), n) for u, n in zip(units, self.norms.tolist(), strict=True)]
+        units, size = self.units.astype("<f2", copy=False).tobytes(), 2 * self.units.shape[1]
+        each = [units[start : start + size] for start in range(0, len(units), size)]
+        return list(map(Key, each, self.norms.tolist()))
 
     def take(self, rows: Ints | NDArray[np.bool_] | slice) -> "Keys":
         return Keys(self.units[rows], self.norms[rows])

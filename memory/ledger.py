@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -42,9 +43,13 @@ CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT
 _FIELDS = [field.name for field in fields(Record) if field.name != "key"]
 _COLUMNS = [*_FIELDS, "kind", "stamp"]
 _columns_of = attrgetter(*_COLUMNS)
+# sqlite3 binds these exact types much faster than bytes, booleans and enumerations.
+_BOUND_AS: dict[str, type] = {name: bytearray for name in _COLUMNS if name.endswith("stamp")}
+_BOUND_AS |= dict.fromkeys(("remembered", "confirmed", "kind"), int)
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
 _JOINED = "FROM examples JOIN inputs USING (number)"
 _STORED = f"SELECT number, ifnull(label, ''), priority, unit, norm, answer {_JOINED}"
+_ROWS = 128
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -63,6 +68,8 @@ class Ledger:
         self._ranked: set[Kind] = set()
         try:
             self._db = connect(path)
+            self._most_values = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+            self._db.execute("PRAGMA temp_store = MEMORY")  # for the statements' own journals
             self._db.execute("PRAGMA cache_size = -65536")
             self._db.execute("PRAGMA wal_autocheckpoint = 8192")
             self._db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
@@ -160,17 +167,31 @@ class Ledger:
             [self._hash(field, value), until],
         )
 
+    def _replace(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Many rows a statement: each one gives up the interpreter's lock, and waits for it."""
+        start = 0
+        while start < len(rows):
+            width = len(rows[0])
+            most = min(len(rows) - start, _ROWS, self._most_values // width)
+            size = 1 << most.bit_length() - 1  # few sizes, so that the statements stay prepared
+            marks = ", ".join([f"({', '.join('?' * width)})"] * size)
+            values = list(chain.from_iterable(rows[start : start + size]))
+            self._db.execute(f"REPLACE INTO {table} VALUES {marks}", values)
+            start += size
+
     def write(self, records: Iterable[Record]) -> None:
-        marks = ", ".join("?" * len(_COLUMNS))
-        query = f"REPLACE INTO examples ({', '.join(_COLUMNS)}) VALUES ({marks})"
-        self._db.executemany(query, map(_columns_of, records))
+        rows = list(map(_columns_of, records))
+        columns = [
+            map(_BOUND_AS[name], column) if name in _BOUND_AS else column
+            for name, column in zip(_COLUMNS, zip(*rows, strict=True), strict=bool(rows))
+        ]
+        self._replace(f"examples ({', '.join(_COLUMNS)})", list(zip(*columns, strict=True)))
 
     def delete(self, numbers: Iterable[int]) -> None:
         self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers))
 
     def write_inputs(self, inputs: Iterable[tuple[int, Key, bytes]]) -> None:
-        rows = ((number, *key, payload) for number, key, payload in inputs)
-        self._db.executemany("REPLACE INTO inputs VALUES (?, ?, ?, ?)", rows)
+        self._replace("inputs", [(number, *key, payload) for number, key, payload in inputs])
 
     def delete_inputs(self, numbers: Iterable[int]) -> None:
         self._db.executemany("DELETE FROM inputs WHERE number = ?", zip(numbers))
