@@ -45,14 +45,21 @@ def matrix_limit(trial: Trial, texts: Sequence[str]) -> Limit:
     per_text = 2 * sum(map(torch.numel, weights)) * sum(map(len, tokens)) / len(texts)
 
     largest = max(weights, key=torch.numel).to(trial.device)
+    few, many = _ROWS[trial.device.type]
+
+    def rate_of(product: Callable[[], object], rows: int) -> float:
+        try:
+            return 2 * rows * largest.numel() / _best_seconds(product, trial.device)
+        except RuntimeError:  # not offered on this device
+            return 0
+
+    first = [rate_of(product, few) for _, product in _products(largest, few)]
     rates: dict[str, float] = {}
-    for rows in _ROWS[trial.device.type]:
-        for name, product in _products(largest, rows):
-            # A type that the hardware lacks is emulated, and would take long on more rows.
-            if name not in rates or rates[name] > max(rates.values()) / 4:
-                with suppress(RuntimeError):  # or it is not offered at all
-                    rate = 2 * rows * largest.numel() / _best_seconds(product, trial.device)
-                    rates[name] = max(rate, rates.get(name, 0))
+    for rate, (name, product) in zip(first, _products(largest, many), strict=True):
+        # What the hardware lacks is emulated, and would take long on many rows.
+        second = rate_of(product, many) if rate > max(first) / 4 else 0
+        if rate:
+            rates[name] = max(rate, second, rates.get(name, 0))
     return Limit(rates, per_text)
 
 

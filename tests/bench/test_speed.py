@@ -99,6 +99,7 @@ def test_recall_falls_when_the_memory_holds_half_of_the_examples(run):
     )
 
 
+@pytest.mark.benchmark
 def test_texts_are_timed_and_a_missing_peer_is_named(run, tiny, monkeypatch):
     monkeypatch.setattr(figures, "find_spec", lambda name: None)
     monkeypatch.setattr("everlearn.bench.speed.limit._SECONDS", 0.001)
@@ -184,6 +185,7 @@ def test_bad_options_are_refused_before_any_work(run, options, status, message):
     assert not found
 
 
+@pytest.mark.benchmark
 def test_a_daemon_that_cannot_start_gives_its_own_reason(tmp_path):
     (tmp_path / "state").write_text("a file")
     with Daemon(tmp_path, SETTINGS) as daemon, pytest.raises(BenchError, match=r"status 1.*state"):
