@@ -85,6 +85,7 @@ def test_vectors_are_timed_over_http_and_kafka_beside_vowpal_wabbit(run, monkeyp
     assert "vowpalwabbit 9." in page
 
 
+@pytest.mark.benchmark
 def test_recall_falls_when_the_memory_holds_half_of_the_examples(run):
     found, _ = run(
         "scale --sizes 300 --queries 10 --set learner.kind=knn --set memory.capacity=150"
