@@ -15,6 +15,7 @@ from .calls import Reply
 from .core import Core, Stamped
 from .errors import RequestError
 from .messages import Request
+from .process import release_memory
 from .queues import Job, JobQueue
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ _BUSY_SHARE, _URGENT_SHARE = 0.1, 0.5  # of a busy worker's time, for background
 _MAX_TASKS = 64
 _SLICE_FACTOR = 4
 _QUIET_SECONDS = 60
+_RELEASE_SECONDS = 0.5  # without learning, after which spare memory goes back to the system
 
 
 class Worker:
@@ -45,7 +47,7 @@ class Worker:
         self._in_hand: list[Future[Any]] = []
         self._wake = threading.Condition()
         self._stopping = False
-        self._chores_after = 0.0
+        self._chores_after = self._release_after = 0.0
         core.metrics.queue_depth.labels("requests").set_function(lambda: self._requests.depth)
         core.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)
 
@@ -159,6 +161,9 @@ class Worker:
             background.step()
             share = _URGENT_SHARE if background.urgent else _BUSY_SHARE
             self._chores_after = started + (time.monotonic() - started) / share
+        if started >= self._release_after and not (self._events or background.pending):
+            release_memory()
+            self._release_after = math.inf
 
     def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
         with self._wake:
@@ -183,6 +188,7 @@ class Worker:
         self.core.apply([event for job in jobs for event in job.items], offsets)
         for job in jobs:
             job.future.set_result(None)
+        self._release_after = time.monotonic() + _RELEASE_SECONDS
 
     def _step_task(self) -> None:
         with self._wake:
