@@ -1,6 +1,6 @@
 """Turns token vectors into one vector, as a model's sentence-transformers files describe it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import ModelError
 from ..hub import read_config
+from .bert import Block
 
 
 def _weighted_sum(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -62,10 +63,12 @@ class Pooling(nn.Module):
         vectors: Tensor = self.layers(self._pool(tokens, mask))
         return vectors
 
-    def of_unpadded(self, blocks: Iterable[Tensor]) -> Tensor:
-        """For blocks of texts, each of one length."""
+    def of_packed(self, tokens: Tensor, blocks: Sequence[Block]) -> Tensor:
+        """For the tokens of blocks of texts, laid end to end."""
+        parts = tokens.split_with_sizes([block.size for block in blocks])
         pooled = [
-            self._pool(block, torch.ones(block.shape[:2], dtype=torch.long)) for block in blocks
+            self._pool(part.view(*block.shape, -1), torch.ones(block.shape, dtype=torch.long))
+            for part, block in zip(parts, blocks, strict=True)
         ]
         vectors: Tensor = self.layers(torch.cat(pooled))
         return vectors

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 Path: TypeAlias = Callable[[Sequence[Any]], Tensor]
 
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_CPU_FEATURES = {"int8": ("avx2", "dot"), "bf16": ("avx512_bf16", "amx_bf16", "bf16")}  # x86, Arm
 # Keys are to keep a cosine of 0.999 to fp32. The worst of many inputs is off by two or three
 # times the mean, so a few probes must do better on average.
 _WORST_COSINE = 0.999
@@ -26,9 +27,10 @@ def gpu_precisions(device: torch.device) -> list[str]:
     return ["fp16"] if is_fast else []
 
 
-def cpu_has_bf16() -> bool:
+def cpu_precisions() -> list[str]:
+    """Those that this CPU has instructions for, the faster first."""
     has = torch.cpu.get_capabilities()
-    return any(has.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return [name for name, features in _CPU_FEATURES.items() if any(map(has.get, features))]
 
 
 def choose_path(
@@ -64,7 +66,7 @@ def _forced(name: str, path: Path | None, plain: Path, probes: Sequence[Any]) ->
     if path is None:
         raise ModelError(
             f"EVERLEARN_ENCODER__PRECISION is {name}, which needs a text model of the BERT family"
-            " on an x86-64 CPU with AVX2. Leave it unset to get the fastest path that works here."
+            " on a CPU. Leave it unset to get the fastest path that works here."
         )
     if fault := _disagreement(path(probes), plain(probes)):
         log.warning(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,11 +16,12 @@ from transformers import (
 from ..hub import Snapshot, load_network, loading
 from ..tokens import padded, passes
 from .base import Encoder, identity_of
+from .bert import Bert, is_bert
 from .cache import KeyCache
-from .int8 import Int8Network, cpu_has_int8
-from .packed import PackedNetwork, can_pack
+from .int8_network import Int8Network
+from .packed import PackedNetwork
 from .pooling import Pooling
-from .precision import HALVES, Path, choose_path, cpu_has_bf16, gpu_precisions, run_in
+from .precision import Path, choose_path, cpu_precisions, gpu_precisions, run_in
 from .probes import CHECKING, FITTING
 from .tokenizer import PROBE, Tokenizer
 
@@ -28,7 +29,7 @@ from .tokenizer import PROBE, Tokenizer
 _Network: TypeAlias = Callable[[Sequence[list[int]]], Tensor]
 
 _NARROWEST_WORTH_ROUNDING = 256  # in a narrower model, converting costs more than it saves
-_GPU_PADDING_TOKENS = 2048  # a pass there costs far more than some padding does
+_GPU_PASSES = {"tokens": 16384, "padding": 2048}  # a pass there costs more than much padding does
 
 
 class TextEncoder(Encoder):
@@ -51,10 +52,10 @@ class TextEncoder(Encoder):
             )
             if hasattr(network, "decoder"):
                 network = network.get_encoder()
-            self._network = network.to(device)
+            self._network = network.to(device).requires_grad_(False)
             self._pooling = Pooling(snapshot.folder, pooling).to(device)
             self._tokenizer = Tokenizer(snapshot, network, max_length)
-            self._is_packable = device.type == "cpu" and can_pack(network)
+            self._bert = Bert(network) if device.type == "cpu" and is_bert(network) else None
             plain = partial(self._run, partial(self._run_padded, "fp32"))
             self.dimensions = plain([PROBE]).shape[1]
             self.precision, self._path = choose_path(
@@ -86,21 +87,20 @@ class TextEncoder(Encoder):
         self._cache.clear()
 
     def _faster_precisions(self) -> list[str]:
-        if self._is_packable and self._network.config.hidden_size >= _NARROWEST_WORTH_ROUNDING:
-            return ["int8", "bf16"] if cpu_has_bf16() else ["int8"]
+        if self._bert and self._bert.width >= _NARROWEST_WORTH_ROUNDING:
+            return cpu_precisions()
         return gpu_precisions(self._device)
 
     @torch.inference_mode()
     def _build(self, precision: str) -> Path | None:
         network: _Network
-        parts = self._network, self._pooling
         match precision:
-            case "int8" if self._is_packable and cpu_has_int8():
-                network = Int8Network(*parts, sorted(self._tokenizer(FITTING), key=len))
-            case "bf16" if self._is_packable:
-                network = PackedNetwork(*parts, lambda linear: linear.to(HALVES[precision]))
-            case "fp32" if self._is_packable:
-                network = PackedNetwork(*parts)
+            case "int8" if self._bert and self._bert.activation == "gelu":
+                network = Int8Network(self._bert, self._pooling, self._tokenizer(FITTING))
+            case "bf16" if self._bert:
+                network = PackedNetwork(self._bert, self._pooling, torch.bfloat16)
+            case "fp32" if self._bert:
+                network = PackedNetwork(self._bert, self._pooling)
             case "bf16" | "fp16":
                 network = partial(self._run_padded, precision)
             case _:
@@ -115,9 +115,7 @@ class TextEncoder(Encoder):
 
     def _run_padded(self, precision: str, texts: Sequence[list[int]]) -> Tensor:
         """The plain path: the model's own code."""
-        options: dict[str, Any] = {}
-        if self._device.type != "cpu":
-            options["padding"] = _GPU_PADDING_TOKENS
+        options = {} if self._device.type == "cpu" else _GPU_PASSES
         vectors = []
         for rows in passes([len(ids) for ids in texts], **options):
             ids = padded([texts[row] for row in rows], self._tokenizer.filler, self._device)

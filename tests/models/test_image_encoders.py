@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 
 from everlearn.daemon.encoders import build_encoder
 from everlearn.daemon.settings import EncoderSettings
+from everlearn.models.encoders.precision import gpu_precisions
 from everlearn.models.errors import ModelError
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -145,3 +146,24 @@ def test_the_default_model_tells_shapes_apart_whatever_their_colour_and_place(ma
     replies = engine.predict([shape(name, "green", (68, 14)) for name in names])
     assert [reply["label"] for reply in replies] == names
     assert engine.status()["encoder"]["dimensions"] == 384
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("name", ["vit", "clip", "convnext"])
+def test_half_precision_keeps_the_keys_and_the_identity(tiny, name, precision):
+    folder, images = tiny(name)[1], noise((32, 32), (20, 70))
+    exact, half = build(model=folder), build(model=folder, precision=precision)
+    found, expected = half.encode(images), exact.encode(images)
+    assert torch.cosine_similarity(found, expected).min() >= 0.999
+    assert not torch.equal(found, expected)
+    assert (exact.precision, half.precision) == ("fp32", precision)
+    assert half.description == exact.description
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_cpus_keys():
+    device, images = torch.device("cuda"), noise((32, 32), (200, 300), (224, 224))
+    on_gpu, on_cpu = build_encoder(EncoderSettings(kind="image"), device), build()
+    assert torch.cosine_similarity(on_gpu.encode(images), on_cpu.encode(images)).min() >= 0.999
+    assert on_gpu.precision == (*gpu_precisions(device), "fp32")[0]
+    assert on_gpu.description == on_cpu.description

@@ -1,13 +1,17 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 from transformers import AutoModel, AutoTokenizer, RobertaConfig, RobertaModel, T5Config, T5Model
 
 from everlearn.daemon import EverlearnError
 from everlearn.models.encoders.text import TextEncoder
+from everlearn.models.encoders.tokenizer import Tokenizer
 from everlearn.models.hub import fetch
 from support.models import MINILM, tiny_text_model
 
@@ -30,6 +34,10 @@ def add_modules(folder, **configs):
         (folder / kind / "config.json").write_text(json.dumps(config))
         modules.append({"type": f"sentence_transformers.models.{kind}", "path": kind})
     (folder / "modules.json").write_text(json.dumps(modules))
+
+
+def edit_json(path, change):
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
 
 
 @pytest.fixture
@@ -122,3 +130,54 @@ def test_a_model_that_cannot_be_loaded_is_named(folder, tmp_path):
     (folder / "model.safetensors").write_bytes(b"broken")
     with pytest.raises(EverlearnError, match=f"{folder} cannot be used"):
         encoder_of(folder)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}},
+        {"architectures": ["OwnBert"], "auto_map": {"AutoModel": "own.OwnBert"}},
+    ],
+)
+def test_a_model_with_its_own_code_is_refused(folder, tmp_path, change):
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    edit_json(folder / "config.json", change)
+    with pytest.raises(EverlearnError, match=r"needs Python code of its own.*never run"):
+        encoder_of(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def tokenizer_of(model, max_length):
+    return Tokenizer(fetch(str(model), None), SimpleNamespace(config=None), max_length)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_texts_are_cut_where_the_models_tokenizer_cuts_them(tmp_path, side):
+    AutoTokenizer.from_pretrained(fetch(MINILM, None).folder).save_pretrained(tmp_path)
+    edit_json(tmp_path / "tokenizer_config.json", {"truncation_side": side})
+    tokenizer, own = tokenizer_of(tmp_path, 12), AutoTokenizer.from_pretrained(tmp_path)
+    pieces = st.sampled_from(["card ", "a", "!", " ", "退", "한", "é ", "\u200b", "xq7", "[SEP]"])
+    runs = st.builds(str.__mul__, pieces, st.sampled_from([1, 2, 5, 10, 11, 99, 830, 2000]))
+
+    @settings(max_examples=60)
+    @given(st.lists(runs, max_size=4).map("".join))
+    def check(text):
+        assert tokenizer([text]) == [own(text, truncation=True, max_length=12)["input_ids"]]
+        assert tokenizer.cut([text]) == [len(own(text)["input_ids"]) > 12]
+
+    check()
+
+
+def test_only_the_start_of_a_very_long_text_is_read(folder, monkeypatch):
+    encoder, text, sizes = encoder_of(folder, max_length=32), "my card is lost " * 6250, []
+    kind = type(AutoTokenizer.from_pretrained(folder))
+    call = kind.__call__
+
+    def counted(self, texts, **options):
+        sizes.extend(map(len, texts))
+        return call(self, texts, **options)
+
+    monkeypatch.setattr(kind, "__call__", counted)
+    assert encoder.cut([text, "a" * 30, "a" * 31]) == [True, False, True]
+    assert torch.equal(encoder.encode([text]), encoder.encode([text[:100]]))
+    assert max(sizes) < 1000
