@@ -4,6 +4,9 @@ import base64
 import json
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -14,6 +17,7 @@ from .errors import EverlearnError, RequestError
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 
+_CONNECT_SECONDS = 30
 _BATCH_MESSAGES = 1000
 _BATCH_IMAGES = 64
 _BATCH_BYTES = 4 * 2**20
@@ -27,9 +31,10 @@ class Client(Calls):
     ) -> None:
         self._timeout = timeout
         headers = {"Authorization": f"Bearer {token}"} if token else {}
+        limits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
         try:
             base = httpx.URL(url if "://" in url else f"http://{url}")
-            self._http = httpx.Client(base_url=base, headers=headers, timeout=timeout)
+            self._http = httpx.Client(base_url=base, headers=headers, timeout=limits)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise EverlearnError(f"The URL or the token cannot be used: {error}.") from error
 
@@ -70,33 +75,62 @@ class Client(Calls):
                 raise EverlearnError(f"The daemon was still busy after {self._timeout:g} seconds.")
             time.sleep(0.05)
 
+    def backup(self, path: str | PathLike[str]) -> int:
+        """Save the daemon's state to a file, which appears once it is checked. Returns its size."""
+        from ..memory.backup import save_backup
+
+        return save_backup(self.backup_chunks(), Path(path))
+
+    def backup_chunks(self) -> Iterator[bytes]:
+        """A backup as it arrives, unchecked."""
+        with self._exchange("GET", "/v1/backup") as response:
+            yield from response.iter_bytes()
+
     def close(self) -> None:
         self._http.close()
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
-        deadline, pause = time.monotonic() + self._timeout, 0.05
-        place = self._http.base_url.copy_with(userinfo=b"")
-        while True:
+        with self._exchange(method, path, **options) as response:
             try:
-                response = self._http.request(method, path, **options)
-            except httpx.HTTPError as error:
-                raise EverlearnError(
-                    f"No answer from the daemon at {place} ({error}). Is `everlearn serve` running?"
-                ) from error
-            if response.status_code != 429 or time.monotonic() + pause > deadline:
-                break
-            time.sleep(pause)
-            pause = min(2 * pause, 2)
+                return orjson.loads(response.read())
+            except ValueError:
+                raise self._stranger(response) from None
+
+    @contextmanager
+    def _exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """A successful response, whose body is still to be read."""
+        deadline, pause = time.monotonic() + self._timeout, 0.05
         try:
-            reply = orjson.loads(response.content)
-            if response.is_success:
-                return reply
-            refusal = RequestError(reply["error"]["code"], reply["error"]["message"])
-        except (ValueError, KeyError, TypeError):
+            while True:
+                with self._http.stream(method, path, **options) as response:
+                    if response.is_success:
+                        yield response
+                        return
+                    response.read()
+                if response.status_code != 429 or time.monotonic() + pause > deadline:
+                    break
+                time.sleep(pause)
+                pause = min(2 * pause, 2)
+        except httpx.HTTPError as error:
             raise EverlearnError(
-                f"{place} answered with status {response.status_code}, but not as everlearn does."
-            ) from None
+                f"No answer from the daemon at {self._place} ({error}). Is `everlearn serve`"
+                " running?"
+            ) from error
+        try:
+            failure = orjson.loads(response.content)["error"]
+            refusal = RequestError(failure["code"], failure["message"])
+        except (ValueError, KeyError, TypeError):
+            raise self._stranger(response) from None
         raise refusal
+
+    @property
+    def _place(self) -> httpx.URL:
+        return self._http.base_url.copy_with(userinfo=b"")
+
+    def _stranger(self, response: httpx.Response) -> EverlearnError:
+        return EverlearnError(
+            f"{self._place} answered with status {response.status_code}, but not as everlearn does."
+        )
 
 
 def _batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:

@@ -2,10 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
 from typing import Any, TypeVar
 
+from ..memory.backup import Snapshot
+from ..memory.errors import StateError
 from .calls import Reply
 from .core import Stamped
 from .errors import RequestError
@@ -33,12 +36,13 @@ class Service:
         self._kafka = kafka
         self._writers = ThreadPoolExecutor(_KAFKA_WRITERS, "kafka-write")
         self._writing = 0
+        self._backing_up = False
+        self.core.metrics.ready.set_function(lambda: self.unready() is None)
 
     async def learn(self, body: bytes) -> Reply:
         def parse() -> Intake:
             with self.core.metrics.time("parse"):
-                messages, _ = decode_body(body, self.core.settings.limits)
-                return Intake(self.core.parser, messages, self.core.clock, self.core.label_counts)
+                return Intake.of_body(self.core.parser, body, self.core.clock)
 
         intake = await self._parsed(body, parse)
         failures = await self._write(intake.events)
@@ -74,14 +78,29 @@ class Service:
         status["lag"] = self._kafka.follower.total_lag() if self._kafka else None
         return status
 
+    @asynccontextmanager
+    async def backup(self) -> AsyncIterator[Iterator[bytes]]:
+        """One at a time, since each takes the ledger's size on the disk until it is sent."""
+        if self._backing_up:
+            raise RequestError("overloaded", "Another backup is being taken. Try again shortly.")
+        self._backing_up = True
+        try:
+            folder = self.core.settings.state_dir
+            with closing(await asyncio.to_thread(Snapshot, folder, self.core.scrubber)) as snapshot:
+                yield snapshot.chunks()
+        except StateError as error:
+            raise RequestError("unavailable", str(error)) from error
+        finally:
+            self._backing_up = False
+
     def unhealthy(self) -> str | None:
         limit = self.core.settings.http.stuck_after
         if time.monotonic() - self.worker.last_turn > limit:
             return f"The worker has made no progress for {limit:g} seconds."
-        return self._supervisor.failure
+        return self._supervisor.problem(limit + self.core.settings.kafka.longest_wait)
 
     def unready(self) -> str | None:
-        if self._kafka and not self._kafka.follower.caught_up.is_set():
+        if self._kafka and not self._kafka.caught_up:
             return "The daemon has not yet caught up with the examples topic."
         if self.core.trainer and not self.core.trainer.recovered:
             return "The learner is still training on what the ledger held at the start."

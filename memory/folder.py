@@ -1,6 +1,7 @@
 """The state folder: its lock, its format version, and the record of which encoder filled it."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,11 @@ from filelock import FileLock, Timeout
 from .errors import StateError
 
 FORMAT = 1
+LEDGER = "ledger.sqlite"
+MANIFEST = "manifest.json"
+BACKUP_DRAFT = "backup.part"
+
+_RESTORED = "restore.done"  # a whole, checked backup whose files have yet to be moved up
 
 
 def write_durably(path: Path, content: bytes) -> None:
@@ -20,12 +26,40 @@ def write_durably(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
     if os.name == "posix":
-        folder = os.open(path.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def has_state(path: Path) -> bool:
+    return any(os.path.lexists(path / name) for name in (MANIFEST, LEDGER, _RESTORED))
+
+
+def read_encoder(path: Path) -> dict[str, Any] | None:
+    """The encoder that filled a folder, or None for a new one."""
+    if not has_state(path):
+        return None
+    try:
+        manifest = orjson.loads((path / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise StateError(
+                f"The state in {path} has format {manifest['format']}, and this everlearn reads"
+                f" formats up to {FORMAT}. Upgrade everlearn."
+            )
+        return {**manifest["encoder"], "identity": manifest["encoder"]["identity"]}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StateError(
+            f"{path / MANIFEST} is missing or damaged ({error}), so the ledger's encoder is"
+            " unknown. Restore the file from a backup, or copy it from a new state folder made"
+            " with the same encoder settings."
+        ) from error
 
 
 class StateFolder:
@@ -33,8 +67,9 @@ class StateFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.ledger_path = path / "ledger.sqlite"
-        self._manifest = path / "manifest.json"
+        self.ledger_path = path / LEDGER
+        self.staging = path / "restore.part"
+        self._manifest = path / MANIFEST
         self._lock = FileLock(path / "lock", blocking=False, thread_local=False)
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,7 +82,8 @@ class StateFolder:
         except OSError as error:
             raise StateError(f"The state folder {path} cannot be used: {error}.") from error
         try:
-            self.encoder = self._read_encoder()
+            self._recover()
+            self.encoder = read_encoder(path)
         except BaseException:
             self.close()
             raise
@@ -72,23 +108,27 @@ class StateFolder:
                 raise StateError(f"{self._manifest} cannot be written: {error}.") from error
             self.encoder = encoder
 
-    def _read_encoder(self) -> dict[str, Any] | None:
-        if not self._manifest.exists() and not self.ledger_path.exists():
-            return None
+    def adopt_staging(self) -> None:
+        """Make the files in `staging` the state, by one rename: the folder may be a mount point."""
+        sync_folder(self.staging)
+        self.staging.rename(self.path / _RESTORED)
+        sync_folder(self.path)
+        self._recover()
+
+    def _recover(self) -> None:
+        """Finish a restore that was whole, and drop copies that no scrub would reach."""
+        restored = self.path / _RESTORED
         try:
-            manifest = orjson.loads(self._manifest.read_bytes())
-            if manifest["format"] > FORMAT:
-                raise StateError(
-                    f"The state folder {self.path} has format {manifest['format']}, and this"
-                    f" everlearn reads formats up to {FORMAT}. Upgrade everlearn."
-                )
-            return {**manifest["encoder"], "identity": manifest["encoder"]["identity"]}
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise StateError(
-                f"{self._manifest} is missing or damaged ({error}), so the ledger's encoder is"
-                " unknown. Restore the file from a backup, or copy it from a new state folder made"
-                " with the same encoder settings."
-            ) from error
+            if restored.exists():
+                for file in list(restored.iterdir()):
+                    file.replace(self.path / file.name)
+                sync_folder(self.path)
+                restored.rmdir()
+            shutil.rmtree(self.staging, ignore_errors=True)
+            for draft in self.path.glob(f"{BACKUP_DRAFT}*"):
+                draft.unlink()
+        except OSError as error:
+            raise StateError(f"The state folder {self.path} cannot be used: {error}.") from error
 
 
 def _describe(encoder: dict[str, Any]) -> str:

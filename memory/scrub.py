@@ -6,9 +6,11 @@ rewriting the file removes them, so erasures are gathered and share one rewrite.
 
 import logging
 import sqlite3
+import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from .errors import StateError
 from .ledger import Ledger, connect
@@ -32,6 +34,7 @@ class Scrubber:
         self._deadline = deadline
         self._pool = ThreadPoolExecutor(1, "scrub")
         self._running: Future[float] | None = None
+        self._file = threading.Lock()  # held by a rewrite, or by another reader of the ledger
         self._delay = _GATHER_SECONDS
         self._due = time.monotonic() if ledger.counter("unscrubbed") else None
         self.failure: str | None = None
@@ -44,6 +47,12 @@ class Scrubber:
     def running(self) -> bool:
         return self._running is not None and not self._running.done()
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For another thread that reads the ledger: a scrub would fail, so none starts."""
+        with self._file:
+            yield
+
     def schedule(self) -> None:
         """Call after each commit."""
         if self._due is None and self._ledger.counter("unscrubbed"):
@@ -53,7 +62,7 @@ class Scrubber:
         """Start a scrub that is due, or take note of one that has ended."""
         if self._running is None:
             if self._due is not None and time.monotonic() >= self._due:
-                self._running = self._pool.submit(self._rewrite)
+                self._start(wait=False)
         elif self._running.done():
             self.wait()
 
@@ -76,7 +85,7 @@ class Scrubber:
     def finish(self) -> None:
         """Scrub now, if there is anything to scrub."""
         if self.pending and self._running is None:
-            self._running = self._pool.submit(self._rewrite)
+            self._start(wait=True)
         self.wait()
         if self.failure:
             raise StateError(self.failure)
@@ -86,6 +95,11 @@ class Scrubber:
             self.finish()
         finally:
             self._pool.shutdown()
+
+    def _start(self, wait: bool) -> None:
+        if self._file.acquire(blocking=wait):
+            self._running = self._pool.submit(self._rewrite)
+            self._running.add_done_callback(lambda _: self._file.release())
 
     def _rewrite(self) -> float:
         started = time.monotonic()

@@ -2,7 +2,7 @@
 
 import typer
 
-from . import daemon, feedback, learn, query
+from . import backup, daemon, feedback, learn, query
 from .output import run
 
 app = typer.Typer(
@@ -24,7 +24,10 @@ for command in (
     feedback.rename,
     feedback.retire,
     feedback.forget,
+    backup.backup,
+    backup.restore,
     daemon.rebuild,
+    daemon.encode,
 ):
     app.command()(command)
 

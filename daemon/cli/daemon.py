@@ -3,8 +3,10 @@
 import logging
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -16,33 +18,70 @@ from . import options
 from .options import model_flags, settings_from
 from .output import progress_bar, say
 
+if TYPE_CHECKING:
+    from ..settings import Settings
+
 log = logging.getLogger(__name__)
+
+Host = Annotated[str | None, Option(help="The address to listen on.")]
+Port = Annotated[int | None, Option(help="The port to listen on.")]
+Kafka = Annotated[str | None, Option(help="Bootstrap servers, as HOST:PORT,...")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 
 
 def serve(
     config: options.Config = None,
     state_dir: options.StateDir = None,
-    host: Annotated[str | None, Option(help="The address to listen on.")] = None,
-    port: Annotated[int | None, Option(help="The port to listen on.")] = None,
-    kafka: Annotated[str | None, Option(help="Bootstrap servers, as HOST:PORT,...")] = None,
+    host: Host = None,
+    port: Port = None,
+    kafka: Kafka = None,
     encoder: options.Encoder = None,
     model: options.Model = None,
     dimensions: options.Dimensions = None,
     learner: options.Learner = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
+    device: Device = None,
     pairs: options.Set = None,
 ) -> None:
     """Run the daemon: on HTTP, and on Kafka when a broker is set."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the daemon takes over
-    configure_logs()
     flags = {"state_dir": state_dir, "device": device, "http.host": host, "http.port": port}
     flags |= {"kafka.bootstrap_servers": kafka, **model_flags(encoder, model, dimensions, learner)}
-    try:
-        settings = settings_from(config, pairs, flags)
-        configure_logs(settings.log.level, settings.log.format)
+    with _as_a_service(config, pairs, flags) as settings:
         from ..serve import serve as run
 
         run(settings)
+
+
+def encode(
+    config: options.Config = None,
+    host: Host = None,
+    port: Port = None,
+    kafka: Kafka = None,
+    encoder: options.Encoder = None,
+    model: options.Model = None,
+    dimensions: options.Dimensions = None,
+    device: Device = None,
+    pairs: options.Set = None,
+) -> None:
+    """Run a worker that encodes the examples topic for the replicas."""
+    flags = {"device": device, "http.host": host, "http.port": port}
+    flags |= {"kafka.bootstrap_servers": kafka, **model_flags(encoder, model, dimensions, None)}
+    with _as_a_service(config, pairs, flags) as settings:
+        from ..encode import encode as run
+
+        run(settings)
+
+
+@contextmanager
+def _as_a_service(
+    config: Path | None, pairs: list[str] | None, flags: dict[str, Any]
+) -> Iterator["Settings"]:
+    """A failure is the last line of the log, in the log's format."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the server takes over
+    configure_logs()
+    try:
+        settings = settings_from(config, pairs, flags)
+        configure_logs(settings.log.level, settings.log.format)
+        yield settings
     except EverlearnError as error:
         log.error("%s", error)
         raise typer.Exit(1) from error

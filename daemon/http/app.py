@@ -2,36 +2,24 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import orjson
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from ..errors import RequestError
 from ..service import Service
 from . import schemas
-from .guard import check_caller, check_host
+from .download import BackupResponse
+from .guard import check_caller
+from .operations import operations
+from .replies import json_reply
 
-_STATUS = {
-    "unauthorized": 401,
-    "forbidden": 403,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "too_large": 413,
-    "overloaded": 429,
-    "unavailable": 503,
-}
-_HEADERS = {
-    401: {"WWW-Authenticate": "Bearer"},
-    429: {"Retry-After": "1"},
-    503: {"Retry-After": "1"},
-}
+_TAR = {BackupResponse.media_type: {"schema": {"type": "string", "format": "binary"}}}
 _CONSOLE = Path(__file__).with_name("console")
 _CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
 
@@ -39,7 +27,8 @@ _CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'no
 def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="everlearn", version=version("everlearn"), redoc_url=None)
     app.include_router(_api(service))
-    app.include_router(_operations(service))
+    registry, http = service.core.metrics.registry, service.core.settings.http
+    app.include_router(operations(service.unhealthy, service.unready, registry, http))
     files = {path.name: path for path in _CONSOLE.iterdir()}
 
     @app.get("/", include_in_schema=False)
@@ -53,7 +42,7 @@ def create_app(service: Service) -> FastAPI:
     async def refuse(request: Request, error: Exception) -> Response:
         refusal = _refusal(error)
         service.core.metrics.errors.labels(refusal.code).inc()
-        return _json(refusal.reply())
+        return json_reply(refusal.reply())
 
     for kind in (RequestError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, refuse)
@@ -81,7 +70,7 @@ def _api(service: Service) -> APIRouter:
     )
     async def learn(request: Request) -> Response:
         """Apply events. The reply comes once they are durable."""
-        return _json(await service.learn(await _body(request, settings.limits.body_bytes)))
+        return json_reply(await service.learn(await _body(request, settings.limits.body_bytes)))
 
     @api.post(
         "/predict",
@@ -90,7 +79,7 @@ def _api(service: Service) -> APIRouter:
     )
     async def predict(request: Request) -> Response:
         """Answer one request, or several in order."""
-        return _json(await service.predict(await _body(request, settings.limits.body_bytes)))
+        return json_reply(await service.predict(await _body(request, settings.limits.body_bytes)))
 
     @api.get("/examples")
     async def example(example_id: str = Query(alias="id")) -> Response:
@@ -98,57 +87,36 @@ def _api(service: Service) -> APIRouter:
         found = await service.read(lambda: core.example(example_id))
         if found is None:
             raise RequestError("not_found", "Nothing is stored for that id.")
-        return _json(found)
+        return json_reply(found)
 
     @api.get("/status")
     async def status() -> Response:
         """Counts, the model's version, and whether all work is done."""
-        return _json(await service.status())
+        return json_reply(await service.status())
 
     @api.get("/labels")
     async def labels() -> Response:
         """Each label with its examples and live accuracy, the largest first."""
-        return _json({"labels": await service.read(core.quality.labels)})
+        return json_reply({"labels": await service.read(core.quality.labels)})
 
     @api.get("/quality")
     async def quality() -> Response:
         """Rolling accuracy and abstention over time, since the daemon started."""
-        return _json({"points": await service.read(core.quality.history)})
+        return json_reply({"points": await service.read(core.quality.history)})
 
     @api.get("/review")
     async def review(
         limit: int = 20, kind: Literal["all", "unlabeled", "suspect"] = "all"
     ) -> Response:
         """Unlabelled examples that are worth a label, and stored labels that look wrong."""
-        return _json(await service.review(limit, kind))
+        return json_reply(await service.review(limit, kind))
+
+    @api.get("/backup", response_class=Response, responses={200: {"content": _TAR}})
+    async def backup() -> Response:
+        """The state at one moment, as a tar file with checksums, for `everlearn restore`."""
+        return BackupResponse(service.backup())
 
     return api
-
-
-def _operations(service: Service) -> APIRouter:
-    routes = APIRouter()
-
-    def probe(problem: str | None) -> Response:
-        return _json(RequestError("unavailable", problem).reply() if problem else {"status": "ok"})
-
-    @routes.get("/healthz")
-    async def healthz() -> Response:
-        """200 while the daemon is alive and making progress."""
-        return probe(service.unhealthy())
-
-    @routes.get("/readyz")
-    async def readyz() -> Response:
-        """200 once the daemon has learned what the examples topic held at its start."""
-        return probe(service.unready())
-
-    @routes.get("/metrics", response_class=Response)
-    async def metrics(request: Request) -> Response:
-        """Prometheus metrics."""
-        check_host(service.core.settings.http, request.headers)
-        text = generate_latest(service.core.metrics.registry)
-        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    return routes
 
 
 async def _body(request: Request, limit: int) -> bytes:
@@ -173,11 +141,3 @@ def _refusal(error: Exception) -> RequestError:
     if isinstance(error, RequestError):
         return error
     return RequestError("invalid_input", "The connection closed before the body had arrived.")
-
-
-def _json(reply: Any) -> Response:
-    """An error object gets the status of its code."""
-    failed = isinstance(reply, dict) and "error" in reply
-    status = _STATUS.get(reply["error"]["code"], 400) if failed else 200
-    headers = {"Cache-Control": "no-store", **_HEADERS.get(status, {})}
-    return Response(orjson.dumps(reply), status, headers, media_type="application/json")

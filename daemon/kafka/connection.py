@@ -13,6 +13,7 @@ from kafka.net.compat import KafkaNetClient
 
 from ..errors import EverlearnError
 from ..settings import KafkaSettings
+from ..threads import Supervisor, pulse
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ def open_client(kind: Callable[..., T], settings: KafkaSettings, **options: Any)
     networks: list[KafkaNetClient] = []
 
     def network(**config: Any) -> KafkaNetClient:
-        networks.append(KafkaNetClient(**config))
+        # It would blame its own code whenever another thread has held the GIL.
+        networks.append(KafkaNetClient(**config, slow_task_threshold_secs=0))
         return networks[-1]
 
     def attempt() -> None:
@@ -117,6 +119,7 @@ def patiently(settings: KafkaSettings, stop: threading.Event, attempt: Callable[
     """Try until the broker is back."""
     remind_at = 0.0
     while True:
+        pulse()
         try:
             return attempt()
         except (errors.KafkaError, OSError) as error:
@@ -127,6 +130,19 @@ def patiently(settings: KafkaSettings, stop: threading.Event, attempt: Callable[
                 remind_at = time.monotonic() + _REMIND_SECONDS
         if stop.wait(_RETRY_SECONDS):
             raise StoppedError
+
+
+def spawn(supervisor: Supervisor, name: str, target: Callable[[], None]) -> threading.Thread:
+    def run() -> None:
+        with contextlib.suppress(StoppedError):
+            target()
+
+    return supervisor.spawn(name, run)
+
+
+def log_failed_commit(offsets: object, response: object) -> None:
+    if isinstance(response, Exception):
+        log.info("Could not commit offsets to Kafka: %s", response)
 
 
 def ensure_topics(settings: KafkaSettings, topics: list[str]) -> None:
@@ -153,6 +169,31 @@ def ensure_topics(settings: KafkaSettings, topics: list[str]) -> None:
         )
 
 
+def match_partitions(settings: KafkaSettings) -> None:
+    """Give the encoded topic a partition for each one of the examples topic."""
+    source, encoded = settings.examples_topic, settings.encoded_topic
+    with contextlib.closing(open_client(KafkaAdminClient, settings)) as admin:
+        counts = {t["name"]: len(t["partitions"]) for t in admin.describe_topics([source, encoded])}
+        if counts[encoded] >= counts[source]:
+            return
+        refusal = "EVERLEARN_KAFKA__CREATE_TOPICS is off"
+        if settings.create_topics:
+            try:
+                admin.create_partitions({encoded: counts[source]})
+                log.info("Added partitions.", extra={"topic": encoded, "count": counts[source]})
+                return
+            except errors.InvalidPartitionsError:
+                return  # another worker was quicker
+            except errors.KafkaError as error:
+                if is_transient(error):
+                    raise
+                refusal = f"the broker would not add more ({type(error).__name__})"
+    raise BrokerError(
+        f"{encoded} has {counts[encoded]} partitions, fewer than the {counts[source]} of {source},"
+        f" and {refusal}. Give it {counts[source]}."
+    )
+
+
 class Poller:
     """Polls a consumer without spinning.
 
@@ -168,6 +209,7 @@ class Poller:
         self._hot_polls = 0
 
     def poll(self, max_records: int, block: bool = False) -> list[Any]:
+        pulse()
         napping = self._hot_polls >= 5 and not block
         started = time.thread_time()
         try:

@@ -1,4 +1,4 @@
-"""This daemon's place in the consumer group that shares the requests topic."""
+"""A process's place in a consumer group: of replicas for requests, or of encode workers."""
 
 import hashlib
 import logging
@@ -8,7 +8,7 @@ from typing import Any
 from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, errors
 from kafka.admin import MemberToRemove
 
-from ..settings import Settings
+from ..settings import KafkaSettings
 from .connection import open_client, open_consumer
 
 log = logging.getLogger(__name__)
@@ -20,12 +20,14 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     While `joining`, poll with a timeout: a poll that does not wait never completes a join.
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings.kafka
-        self._group = f"{settings.kafka.group_id}.requests"
-        place = f"{settings.kafka.replica} {settings.state_dir.resolve()}"
-        digest = hashlib.blake2b(place.encode(errors="replace"), digest_size=8).hexdigest()
-        self._instance = f"everlearn-{digest}"
+    def __init__(self, settings: KafkaSettings, role: str, topic: str, place: object) -> None:
+        """`place` tells this process from others of the same `replica` name, across restarts."""
+        self._settings = settings
+        self._group = f"{settings.group_id}.{role}"
+        self._topic = topic
+        name = f"{settings.replica} {place}".encode(errors="replace")
+        self._instance = f"everlearn-{hashlib.blake2b(name, digest_size=8).hexdigest()}"
+        self.assignments = 0
         self.joining = True
         self._joined: Any = None  # the outcome of a join that no poll has taken up yet
 
@@ -36,12 +38,13 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             group_instance_id=self._instance,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=250,
-            session_timeout_ms=10_000,  # how long a dead replica's requests wait for another
+            session_timeout_ms=10_000,  # how long a dead member's partitions wait for another
             heartbeat_interval_ms=2000,
+            metadata_max_age_ms=10_000,  # how long new partitions go unnoticed
             max_poll_interval_ms=int(self._settings.max_poll_interval * 1000),
         )
         self._keep_joins(consumer._coordinator)
-        consumer.subscribe([self._settings.requests_topic], listener=self)
+        consumer.subscribe([self._topic], listener=self)
         return consumer
 
     def _keep_joins(self, coordinator: Any) -> None:
@@ -69,10 +72,11 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._group, [MemberToRemove(group_instance_id=self._instance)]
                 )
         except (errors.KafkaError, OSError) as error:
-            log.info("Could not leave the requests group: %s", error)
+            log.info("Could not leave the group %s: %s", self._group, error)
 
     def on_partitions_revoked(self, revoked: Any) -> None:
         self.joining = True
 
     def on_partitions_assigned(self, assigned: Any) -> None:
+        self.assignments += 1
         self.joining, self._joined = False, None

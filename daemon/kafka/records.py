@@ -29,8 +29,8 @@ def header(record: Any, name: str) -> bytes | None:
 def stamp_of(record: Any) -> Stamp:
     """A timestamp stands for the end of its millisecond, so that a `forget` covers all of it."""
     millisecond = record.timestamp or 0
-    exact = header(record, _TIME_HEADER) or b""
-    if exact.isdigit() and len(exact) < 19 and int(exact) // 1000 == millisecond:
+    exact = record.headers and header(record, _TIME_HEADER)
+    if exact and exact.isdigit() and len(exact) < 19 and int(exact) // 1000 == millisecond:
         return make_stamp(int(exact), record.partition, record.offset)
     return make_stamp(millisecond * 1000 + 999, record.partition, record.offset)
 

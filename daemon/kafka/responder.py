@@ -10,10 +10,10 @@ from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 from ..calls import Reply
 from ..errors import RequestError
 from ..exchange import Exchange
+from ..threads import pulse
 from ..wire import decode
 from ..worker import Worker
-from .connection import Poller, patiently
-from .follower import log_failed_commit
+from .connection import Poller, log_failed_commit, patiently
 from .membership import Membership
 from .publisher import Publisher, too_large
 from .records import event_record, stamp_of
@@ -30,7 +30,12 @@ class Responder:
         self._settings = worker.core.settings.kafka
         self._publisher = publisher
         self._stop = stop
-        self._membership = Membership(self._core.settings)
+        self._membership = Membership(
+            self._settings,
+            "requests",
+            self._settings.requests_topic,
+            self._core.settings.state_dir.resolve(),
+        )
         self._early: list[Any] = []
         self._replies = ReplySender(self._settings, publisher, self._core.metrics, stop)
 
@@ -62,6 +67,7 @@ class Responder:
     def _wait(self, futures: list[Future[list[Reply]]], consumer: KafkaConsumer) -> None:
         """However long the answers take, keep polling, or the group would drop this member."""
         while wait(futures, 0 if self._membership.joining else _POLL_SECONDS).not_done:
+            pulse()
             consumer.pause(*consumer.assignment())
             # A partition that is assigned during the poll is not yet paused.
             self._early += [r for records in consumer.poll(100, 1).values() for r in records]

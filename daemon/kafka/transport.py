@@ -1,31 +1,50 @@
 """The Kafka side of a daemon: its threads, and what HTTP needs of it."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
+from typing import TypeVar
 
-from ..threads import Supervisor
+from ..errors import RequestError
+from ..threads import Supervisor, pulse
 from ..worker import Worker
-from .connection import StoppedError, ensure_topics, patiently
+from .connection import StoppedError, ensure_topics, patiently, spawn
 from .follower import Follower
 from .publisher import Publisher
 from .responder import Responder
+from .screen import Screen
+from .sources import DirectSource, EncodedSource
 from .watermarks import Watermarks
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_NEAR_SECONDS = 5.0
+
 
 class KafkaTransport:
+    """Make it before the worker runs."""
+
     def __init__(self, worker: Worker, supervisor: Supervisor) -> None:
-        self._settings = worker.core.settings.kafka
+        core = worker.core
+        self._worker = worker
+        self._settings = settings = core.settings.kafka
         self._supervisor = supervisor
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
-        self.publisher = Publisher(self._settings)
-        self.watermarks = Watermarks(self._settings, worker.core.metrics, self._stop)
-        self.follower = Follower(worker, self.publisher, self.watermarks, self._stop)
+        self.publisher = Publisher(settings)
+        burier = self.publisher if settings.writes_dead_letters else None
+        screen = Screen(core.settings, core.parser.event, core.metrics, burier, self._stop)
+        source = (EncodedSource if settings.encoded_topic else DirectSource)(core, screen)
+        self.watermarks = Watermarks(settings, source.topics, core.metrics, self._stop)
+        self.follower = Follower(worker, source, self.watermarks, self._stop)
         self._responder = Responder(worker, self.publisher, self._stop)
+        self.caught_up = False
 
     def start(self) -> None:
         self._spawn("kafka-requests", self._run)
@@ -43,17 +62,46 @@ class KafkaTransport:
         self._spawn("kafka-watermarks", self.watermarks.run)
         self._spawn("kafka-examples", self.follower.run)
         # A replica that is behind would give worse answers than its peers, or than it soon can.
-        while not self.follower.caught_up.wait(0.05):
-            if self._stop.is_set():
-                return
+        # More arrives during a long catch-up, so go round again while that gains ground.
+        before = math.inf
+        while _NEAR_SECONDS < (took := self._catch_up()) < before:
+            before = took
+        self.caught_up = True
         log.info("Caught up with the examples topic; taking requests.")
         self._responder.run()
 
-    def _spawn(self, name: str, target: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                target()
-            except StoppedError:
-                log.debug("Stopped while waiting for the broker.")
+    def _catch_up(self) -> float:
+        """Learn all that the topic now holds. Returns the seconds that it took."""
+        ends = self._result(self.watermarks.fresh())
+        started = time.monotonic()
+        self._wait(lambda: self.follower.has_learned(ends))
+        if trainer := self._worker.core.trainer:
+            head = self._ledger_position()
+            self._wait(lambda: trainer.position >= head)
+        return time.monotonic() - started
 
-        self._threads.append(self._supervisor.spawn(name, run))
+    def _ledger_position(self) -> int:
+        while True:
+            try:
+                ledger = self._worker.core.ledger
+                return self._result(self._worker.call(partial(ledger.counter, "position")))
+            except RequestError as error:
+                if error.code != "overloaded":
+                    raise
+                self._pause()
+
+    def _result(self, future: Future[T]) -> T:
+        self._wait(future.done)
+        return future.result()
+
+    def _wait(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._pause()
+
+    def _pause(self) -> None:
+        pulse()
+        if self._stop.wait(0.05):
+            raise StoppedError
+
+    def _spawn(self, name: str, target: Callable[[], None]) -> None:
+        self._threads.append(spawn(self._supervisor, name, target))

@@ -1,16 +1,15 @@
-"""Watches where the examples topic ends, for lag, readiness and `idle`."""
+"""Watches where topics end, for lag, readiness and `idle`."""
 
 import threading
 from concurrent.futures import Future
 from contextlib import closing
 
-from kafka import KafkaConsumer, TopicPartition, errors
+from kafka import KafkaConsumer, errors
 
 from ..metrics import Metrics
 from ..settings import KafkaSettings
 from .connection import open_consumer, patiently
-
-Ends = dict[int, int]  # by partition
+from .positions import Positions, partitions_of
 
 _PERIOD_SECONDS = 2.0
 
@@ -18,15 +17,18 @@ _PERIOD_SECONDS = 2.0
 class Watermarks:
     """Has a consumer of its own, since a query would wait behind another one's long poll."""
 
-    def __init__(self, settings: KafkaSettings, metrics: Metrics, stop: threading.Event) -> None:
+    def __init__(
+        self, settings: KafkaSettings, topics: list[str], metrics: Metrics, stop: threading.Event
+    ) -> None:
         self._settings = settings
+        self._topics = topics
         self._metrics = metrics
         self._stop = stop
         self._wanted = threading.Condition()
-        self._next: Future[Ends] | None = None
-        self.ends: Ends = {}
+        self._next: Future[Positions] | None = None
+        self.ends: Positions = {}
 
-    def fresh(self) -> Future[Ends]:
+    def fresh(self) -> Future[Positions]:
         """The ends as the broker gives them after this call. Callers share the future."""
         with self._wanted:
             self._next = self._next or Future()
@@ -49,17 +51,14 @@ class Watermarks:
                 with self._wanted:
                     self._wanted.wait_for(lambda: self._next, _PERIOD_SECONDS)
 
-    def _query(self, consumer: KafkaConsumer) -> Ends:
-        topic = self._settings.examples_topic
+    def _query(self, consumer: KafkaConsumer) -> Positions:
         try:
-            partitions = {TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)}
-            if not partitions:
-                raise errors.UnknownTopicOrPartitionError(topic)
-            if partitions != consumer.assignment():
+            partitions = [each for topic in self._topics for each in partitions_of(consumer, topic)]
+            if set(partitions) != consumer.assignment():
                 consumer.assign(partitions)  # so that its metadata is kept fresh
-            ends = consumer.end_offsets(list(partitions))
+            ends = consumer.end_offsets(partitions)
         except errors.KafkaError:
             self._metrics.kafka_up.set(0)
             raise
         self._metrics.kafka_up.set(1)
-        return {partition.partition: end for partition, end in ends.items()}
+        return {(each.topic, each.partition): end for each, end in ends.items()}

@@ -4,11 +4,18 @@ import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FilePath, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, model_validator
 
 from .section import Names, Seconds, Section
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+
+
+def _switch_or_first(value: object) -> object:
+    words = {"true": True, "false": False, "1": True, "0": False, "first": "first"}
+    if (word := str(value).strip().lower()) not in words:
+        raise ValueError("give true, false or first")
+    return words[word]
 
 
 class KafkaSettings(Section):
@@ -17,6 +24,8 @@ class KafkaSettings(Section):
     requests_topic: Topic = "everlearn.requests"
     predictions_topic: Topic = "everlearn.predictions"
     dead_letter_topic: Topic = "everlearn.dead-letters"
+    encoded_topic: Annotated[Topic | None, BeforeValidator(lambda name: name or None)] = None
+    dead_letters: Annotated[bool | Literal["first"], BeforeValidator(_switch_or_first)] = True
     reply_topics: Names = Field(default_factory=list)
     group_id: Annotated[str, Field(min_length=1)] = "everlearn"
     replica: str = Field(default_factory=socket.gethostname)
@@ -47,12 +56,22 @@ class KafkaSettings(Section):
             self.requests_topic,
             self.predictions_topic,
             self.dead_letter_topic,
+            *filter(None, [self.encoded_topic]),
         ]
+
+    @property
+    def longest_wait(self) -> float:
+        """How long one call may block while the broker is away: to connect, send and be told."""
+        return 3 * self.timeout
+
+    @property
+    def writes_dead_letters(self) -> bool:
+        return self.replica.endswith("-0") if self.dead_letters == "first" else self.dead_letters
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(set(self.topics)) < len(self.topics):
-            raise ValueError("the four topics need four different names")
+            raise ValueError("each topic needs a name of its own")
         sasl = self.security_protocol.startswith("SASL")
         if sasl and not (self.sasl_username and self.sasl_password):
             raise ValueError(f"{self.security_protocol} needs sasl_username and sasl_password")

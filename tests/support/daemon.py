@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from everlearn.daemon import Client
 from support.data import DIMENSIONS
+from support.forks import Fork
 from support.waiting import wait_for
 
 EVERLEARN = str(Path(sys.executable).with_name("everlearn"))
@@ -40,9 +41,10 @@ def metric_in(text, name, **labels):
 
 
 class Daemon:
-    """`everlearn serve` as a process of its own, on a free port."""
+    """`everlearn serve` or `everlearn encode` as a process of its own, on a free port."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, command="serve", **settings):
+        self.command = command
         self.state_dir = folder / "state"
         self.log_path = folder / "daemon.log"
         self.settings = {"state_dir": self.state_dir, "http__port": 0, "threads": 1, **settings}
@@ -52,11 +54,16 @@ class Daemon:
     def launch(self):
         with self.log_path.open("w") as log:
             env = environment(**self.settings)
-            self.process = subprocess.Popen([EVERLEARN, "serve"], env=env, stderr=log)
+            if self.settings.get("encoder__kind") == "vector":  # importing is most of its start
+                self.process = Fork([self.command], env, self.log_path)
+            else:
+                self.process = subprocess.Popen([EVERLEARN, self.command], env=env, stderr=log)
         return self
 
     def start(self, ready=True):
-        self.launch()
+        return self.launch().attach(ready)
+
+    def attach(self, ready=True):
         self.url = wait_for(self._url, what="the daemon to listen")
         token = self.settings.get("http__token")
         self.client = Client(self.url, token, timeout=600)

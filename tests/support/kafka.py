@@ -10,8 +10,8 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from support.waiting import wait_for
 
@@ -74,6 +74,7 @@ class Topics:
         self.requests = f"{self.prefix}.requests"
         self.predictions = f"{self.prefix}.predictions"
         self.dead_letters = f"{self.prefix}.dead-letters"
+        self.encoded = f"{self.prefix}.encoded"
         self.config = {"bootstrap.servers": address, "log_level": 0}
         self.admin = AdminClient(self.config)
         self.settings = {
@@ -87,6 +88,17 @@ class Topics:
 
     def create(self, topic, partitions=1):
         self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(30)
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result(30)
+
+    def add_partitions(self, topic, total):
+        self.admin.create_partitions([NewPartitions(topic, total)])[topic].result(30)
+
+    def expire(self, topic, partition, before=OFFSET_END):
+        """Delete old records, as retention would."""
+        (future,) = self.admin.delete_records([TopicPartition(topic, partition, before)]).values()
+        future.result(30)
 
     def send(self, topic, messages, config=(), **record):
         """Messages are JSON values, or bytes to send as they are."""

@@ -1,0 +1,83 @@
+"""`everlearn encode`: a worker with no state, between the examples topic and the encoded one."""
+
+import logging
+import threading
+from contextlib import closing
+from functools import partial
+
+import torch
+from fastapi import FastAPI
+
+from ..models.device import choose_device, usable_cores
+from .encoders import build_encoder
+from .errors import EverlearnError, SettingsError
+from .http.operations import operations
+from .http.server import Server
+from .kafka.connection import ensure_topics, patiently, spawn
+from .kafka.relay import Relay
+from .kafka.watermarks import Watermarks
+from .metrics import Metrics
+from .settings import Settings
+from .threads import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+def encode(settings: Settings) -> None:
+    """Returns after SIGTERM or SIGINT. Raises `EverlearnError` if the worker had to stop."""
+    kafka = settings.kafka
+    if not (kafka.bootstrap_servers and kafka.encoded_topic):
+        raise SettingsError(
+            "An encode worker needs EVERLEARN_KAFKA__BOOTSTRAP_SERVERS and"
+            " EVERLEARN_KAFKA__ENCODED_TOPIC, set as for the replicas."
+        )
+    topics = [kafka.examples_topic, kafka.encoded_topic, kafka.dead_letter_topic]
+    with closing(Server(settings.http)) as server:
+        log.info("Loading.")
+        torch.set_num_threads(settings.threads or usable_cores())
+        encoder = build_encoder(settings.encoder, choose_device(settings.device).torch)
+        metrics, stop, supervisor = _metrics(), threading.Event(), Supervisor(server.stop)
+        watermarks = Watermarks(kafka, [kafka.examples_topic], metrics, stop)
+        relay = Relay(settings, encoder, metrics, watermarks, stop)
+        threads: list[threading.Thread] = []
+
+        def run() -> None:
+            patiently(kafka, stop, partial(ensure_topics, kafka, topics))
+            threads.append(spawn(supervisor, "kafka-watermarks", watermarks.run))
+            relay.run()
+
+        def unhealthy() -> str | None:
+            return supervisor.problem(settings.http.stuck_after + kafka.longest_wait)
+
+        def unready() -> str | None:
+            return unhealthy() if relay.joined else "The worker has not yet joined its group."
+
+        app = FastAPI(openapi_url=None)
+        app.include_router(operations(unhealthy, unready, metrics.registry))
+        url = server.listen(app)
+        threads.append(spawn(supervisor, "kafka-encode", run))
+        log.info("Serving.", extra={"url": url, "encoder": dict(encoder.description)})
+        try:
+            server.run()
+        finally:
+            stop.set()
+            watermarks.fresh()  # wakes its thread
+            supervisor.join(threads, timeout=20)
+    if supervisor.failure:
+        raise EverlearnError(supervisor.failure)
+    log.info("Stopped.")
+
+
+def _metrics() -> Metrics:
+    """Only those that a worker has: its zeros would spoil a dashboard's minimum of replicas."""
+    metrics = Metrics()
+    kept = [metrics.events, metrics.errors, metrics.dead_letters, metrics.stage_duration]
+    kept += [metrics.lag, metrics.kafka_up]
+    for metric in vars(metrics).values():
+        if hasattr(metric, "describe") and metric not in kept:
+            metrics.registry.unregister(metric)
+    metrics.events.clear()
+    for kind in ("labeled", "unlabeled", "label"):
+        metrics.events.labels(kind, "encoded")
+    metrics.events.labels("invalid", "rejected")
+    return metrics

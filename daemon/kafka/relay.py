@@ -1,0 +1,194 @@
+"""An encode worker's loop: its share of the examples topic, validated and encoded."""
+
+import logging
+import threading
+from collections import Counter
+from contextlib import closing
+from functools import partial
+from itertools import compress
+from typing import Any
+
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+
+from ...memory.events import Event
+from ...memory.keys import Key
+from ...memory.stamps import Stamp, time_of
+from ...models.encoders.base import Encoder
+from ..batches import input_of, slices
+from ..encoders import keys_of
+from ..messages import Parser
+from ..metrics import Metrics
+from ..settings import Settings
+from ..threads import pulse
+from .connection import Poller, log_failed_commit, match_partitions, patiently
+from .encoded import Progress, write_event
+from .membership import Membership
+from .positions import Landmark
+from .publisher import Publisher, too_large
+from .records import Outgoing
+from .screen import Screen
+from .watermarks import Watermarks
+
+log = logging.getLogger(__name__)
+
+_POLL_RECORDS = 512
+_POLL_IMAGES = 32
+_SLICE_TOKENS = 16384  # with no request to hold up, large batches are better
+
+
+class Relay:
+    """Each partition goes to the same partition of the encoded topic, in order.
+
+    A batch's events and dead letters are acknowledged first, then a report of progress, and only
+    then is it committed. After a crash it is sent again, which changes nothing in a replica.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        encoder: Encoder,
+        metrics: Metrics,
+        watermarks: Watermarks,
+        stop: threading.Event,
+    ) -> None:
+        assert settings.kafka.encoded_topic is not None
+        self._settings = settings.kafka
+        self._source, self._target = settings.kafka.examples_topic, settings.kafka.encoded_topic
+        self._encoder = encoder
+        self._metrics = metrics
+        self._watermarks = watermarks
+        self._stop = stop
+        self._patiently = partial(patiently, self._settings, stop)
+        self._publisher = Publisher(self._settings)
+        parser = Parser.of(settings)
+        self._poll_records = _POLL_IMAGES if parser.inputs.field == "image" else _POLL_RECORDS
+        self._screen = Screen(settings, parser.event, metrics, self._publisher, stop)
+        place = f"{settings.http.host}:{settings.http.port}"
+        self._membership = Membership(self._settings, "encode", self._source, place)
+        self._assignments = 0
+        self._reported: dict[int, int] = {}  # how far each partition of ours has been passed on
+
+    @property
+    def joined(self) -> bool:
+        return self._assignments > 0
+
+    def run(self) -> None:
+        consumer = self._patiently(self._membership.join)
+        try:
+            with closing(self._publisher):
+                poller = Poller(consumer, self._stop, nap=0.025)
+                while not self._stop.is_set():
+                    records = poller.poll(self._poll_records, block=self._membership.joining)
+                    if self._assignments != self._membership.assignments:
+                        self._patiently(partial(self._take_over, consumer))
+                    self._pass_on(records)
+                    self._report(records, consumer)
+            try:
+                consumer.commit(self._offsets(self._reported), timeout_ms=2000)
+            except errors.KafkaError as error:
+                log_failed_commit(None, error)
+        finally:
+            consumer.close(autocommit=False, timeout_ms=1000)
+            self._membership.leave()
+
+    def _take_over(self, consumer: KafkaConsumer) -> None:
+        """After a rebalance, go on from the group's offsets, as the consumer does."""
+        assignments, partitions = self._membership.assignments, consumer.assignment()
+        if partitions and max(each.partition for each in partitions) not in self._targets():
+            match_partitions(self._settings)
+            self._publisher.close()  # the next one knows the new partitions
+        timeout = self._settings.timeout * 1000
+        self._reported = {
+            each.partition: consumer.committed(each, timeout_ms=timeout) or 0 for each in partitions
+        }
+        self._metrics.lag.clear()
+        for number in self._reported:
+            self._metrics.lag.labels(self._source, number).set_function(partial(self._lag, number))
+        self._assignments = assignments
+        log.info("Encoding.", extra={"partitions": sorted(self._reported)})
+
+    def _targets(self) -> set[int]:
+        return self._publisher.partitions(self._target)
+
+    def _lag(self, number: int) -> int:
+        end = self._watermarks.ends.get((self._source, number), 0)
+        return max(0, end - self._reported.get(number, end))
+
+    def _pass_on(self, records: list[Any]) -> None:
+        parsed = self._screen.events(records)
+        events, sources = list(filter(None, parsed)), list(compress(records, parsed))
+        if not events:
+            return
+        identity = self._encoder.description["identity"]
+        outgoing = []
+        for record, (stamp, event), key in zip(sources, events, self._keys(events), strict=True):
+            place = (time_of(stamp), record.partition, record.offset)
+            value = write_event(event, place, identity, key)
+            outgoing.append(Outgoing(self._target, value, partition=record.partition))
+        with self._metrics.time("publish"):
+            sent = self._patiently(partial(self._publisher.send, outgoing))
+        unsent = [record for record, fitted in zip(sources, sent, strict=True) if not fitted]
+        self._screen.bury([(record, too_large()) for record in unsent])
+        for kind, count in Counter(event.kind for _, event in compress(events, sent)).items():
+            self._metrics.events.labels(kind, "encoded").inc(count)
+
+    def _keys(self, events: list[tuple[Stamp, Event]]) -> list[Key | None]:
+        keys: list[Key | None] = []
+        for part in slices(events, _SLICE_TOKENS):
+            pulse()
+            inputs = [input_of(each) for each in part]
+            with self._metrics.time("encode"):
+                made = iter(keys_of(self._encoder, list(filter(None, inputs))).split())
+            keys += [next(made) if value else None for value in inputs]
+        return keys
+
+    def _report(self, records: list[Any], consumer: KafkaConsumer) -> None:
+        """It covers bad records and transaction markers too, or replicas would seem behind."""
+        firsts = {record.partition: record for record in reversed(records)}
+        lasts = {record.partition: record for record in records}
+        reports = {}
+        for number, start in self._reported.items():
+            partition = TopicPartition(self._source, number)
+            if last := lasts.get(number):
+                resumed, end = firsts[number].offset, last.offset + 1
+            elif not records and self._lag(number) and not self._membership.joining:
+                resumed = end = self._position(consumer, partition, start)
+            else:
+                continue
+            if resumed != start:
+                start = self._patiently(partial(self._after_jump, consumer, partition, resumed))
+            elif end == start:
+                continue
+            landmark = last and Landmark(last.offset, last.timestamp or 0)
+            reports[number] = Progress(topic=self._source, start=start, end=end, last=landmark)
+        if reports:
+            outgoing = [
+                Outgoing(self._target, report.model_dump_json().encode(), partition=number)
+                for number, report in reports.items()
+            ]
+            self._patiently(partial(self._publisher.send, outgoing))
+            ends = {number: report.end for number, report in reports.items()}
+            self._reported |= ends
+            consumer.commit_async(self._offsets(ends), log_failed_commit)
+
+    def _position(self, consumer: KafkaConsumer, partition: TopicPartition, default: int) -> int:
+        assigned = partition in consumer.assignment()
+        offset = consumer.position(partition, timeout_ms=0) if assigned else None
+        return default if offset is None else int(offset)
+
+    def _after_jump(self, consumer: KafkaConsumer, partition: TopicPartition, resumed: int) -> int:
+        """From where nothing is missing. The replicas judge whether they needed the rest."""
+        start = self._reported[partition.partition]
+        first = min(resumed, int(consumer.beginning_offsets([partition])[partition]))
+        if start < first:
+            log.warning(
+                "Offsets %d to %d of partition %d of %s were deleted before they were encoded.",
+                *(start, first - 1, partition.partition, self._source),
+            )
+        return first if resumed < start else max(start, first)
+
+    def _offsets(self, ends: dict[int, int]) -> dict[TopicPartition, OffsetAndMetadata]:
+        return {
+            TopicPartition(self._source, number): OffsetAndMetadata(end, "", -1)
+            for number, end in ends.items()
+        }

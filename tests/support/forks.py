@@ -1,0 +1,88 @@
+"""Starts `everlearn` commands by forking one process that has imported PyTorch already.
+
+Each is a real process, and starts in a fraction of the time. Run as a script, this is the parent.
+"""
+
+import atexit
+import functools
+import gc
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+_turn = threading.Lock()
+
+
+class Fork:
+    """As much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, arguments, env, log_path):
+        self.returncode = None
+        self.pid = _ask({"arguments": arguments, "env": env, "log": str(log_path)})
+
+    def poll(self):
+        if self.returncode is None:
+            self.returncode = _ask({"pid": self.pid})
+        return self.returncode
+
+    def wait(self, timeout):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired("everlearn", timeout)
+            time.sleep(0.02)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+
+@functools.cache
+def _parent():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    parent = subprocess.Popen([sys.executable, "-P", __file__], **pipes)
+    atexit.register(parent.communicate)
+    return parent
+
+
+def _ask(request):
+    with _turn:
+        print(json.dumps(request), file=_parent().stdin, flush=True)
+        return json.loads(_parent().stdout.readline())
+
+
+def _serve():
+    import everlearn.daemon.encode
+    import everlearn.daemon.serve  # noqa: F401
+    from everlearn.daemon.cli import main
+
+    gc.freeze()
+    living = set()
+    for request in map(json.loads, sys.stdin):
+        if "pid" in request:
+            ended, status = os.waitpid(request["pid"], os.WNOHANG)
+            living.discard(ended)
+            reply = os.waitstatus_to_exitcode(status) if ended else None
+        elif reply := os.fork():
+            living.add(reply)
+        else:
+            os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+            os.dup2(0, 1)
+            os.dup2(os.open(request["log"], os.O_WRONLY), 2)
+            os.environ.clear()
+            os.environ.update(request["env"])
+            sys.argv = ["everlearn", *request["arguments"]]
+            return main()
+        print(json.dumps(reply), flush=True)
+    for pid in living:
+        os.kill(pid, signal.SIGKILL)
+    return None
+
+
+if __name__ == "__main__":
+    _serve()
