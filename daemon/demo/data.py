@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ TICKETS = Path(__file__).with_name("tickets.csv")
 
 _TEST_SHARE = 0.2
 _SHOWN_PROBLEMS = 5
+_HELD_EXAMPLES = 100_000
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ def load(path: Path | None, columns: Columns, limit: int | None, model: str | No
     path = path or TICKETS
     settings = load_settings(overrides=nest({"encoder.model": model}))
     rows = read_rows(path, columns, need_label=True, sample=limit)
-    settings, examples, files = _read(rows, settings)
+    settings, examples, files = _read(rows, settings, limit)
     generator = random.Random(0)
     by_label: dict[str, list[Input]] = {label: [] for _, label in examples}
     if limit is not None and len(examples) > limit:
-        log.warning("Using a sample of %d of the %d examples (--limit).", limit, len(examples))
+        log.warning("Using a sample of %d of the examples (--limit).", limit)
     for value, label in generator.sample(examples, min(limit or len(examples), len(examples))):
         by_label[label].append(value)
     split = Split(path, settings, [], [], files)
@@ -54,30 +56,43 @@ def load(path: Path | None, columns: Columns, limit: int | None, model: str | No
 
 
 def _read(
-    rows: Iterator[Row], settings: Settings
+    rows: Iterator[Row], settings: Settings, limit: int | None
 ) -> tuple[Settings, list[tuple[Input, str]], dict[bytes, str]]:
-    """Each input once, with its last label, so that none is both learned and tested."""
+    """Each input once, with its last label, so that none is both learned and tested.
+
+    Of a file that is far past the limit, only the inputs with the lowest digests are held.
+    """
     parser = Parser(None, settings.limits)
     examples: dict[bytes, tuple[Input, str]] = {}
     files = {}
-    problems = []
+    problems: list[str] = []
+    skipped = 0
+    most = max(_HELD_EXAMPLES, 2 * limit) if limit else math.inf
+    highest = None
     for row in rows:
         try:
             value, label = _example(parser, row)
         except RequestError as error:
-            problems.append(f"{row.place} is skipped: {error}")
+            skipped += 1
+            if skipped <= _SHOWN_PROBLEMS:
+                problems.append(f"{row.place} is skipped: {error}")
             continue
         if not examples:  # the first example decides what the others must be
             settings = settings.model_copy(update={"encoder": _fitting(settings.encoder, value)})
             parser = Parser(settings.encoder, settings.limits)
             value, label = _example(parser, row)  # an image is reduced to suit its encoder
+        if highest and value.digest > highest:
+            continue
         examples[value.digest] = _lighter(value), label
         if row.file:
             files[value.digest] = row.file
-    for problem in problems[:_SHOWN_PROBLEMS]:
+        if len(examples) > most:
+            highest = sorted(examples)[len(examples) // 2]
+            examples = {digest: each for digest, each in examples.items() if digest <= highest}
+    for problem in problems:
         log.warning(problem)
-    if len(problems) > _SHOWN_PROBLEMS:
-        log.warning("%d more rows are skipped.", len(problems) - _SHOWN_PROBLEMS)
+    if skipped > _SHOWN_PROBLEMS:
+        log.warning("%d more rows are skipped.", skipped - _SHOWN_PROBLEMS)
     return settings, list(examples.values()), files
 
 

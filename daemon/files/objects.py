@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any, TextIO
@@ -9,6 +10,7 @@ from typing import Any, TextIO
 import orjson
 
 from ..dialects import ABSENT, find, is_envelope
+from .arrays import DECODER, NotAnArrayError, array_items
 from .columns import FIELDS, INPUTS, Selection, listing, normalize
 from .decoding import BAD_BYTES, FENCE, has_bad_bytes
 from .rows import FileError, Row
@@ -18,6 +20,7 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _OPENING = re.compile(r'\s*(```\w*\s*)?(\{\s*["}]|\[\s*[{\]])')
 _HEAD_LINES = 20
 _HEAD_CHARS = 4096
+_LONG_LINE_CHARS = 1 << 16
 _MAX_NESTING = 200  # a row is written as JSON again, and writers go less deep than readers
 _NAMES = ("id", "label", "subject", "to")
 
@@ -36,19 +39,27 @@ def is_json(text: TextIO, suffix: str) -> bool:
 
 
 def read_json(text: TextIO, selection: Selection, progress: Callable[[], float]) -> Iterator[Row]:
-    document = None if _is_json_lines(text) else _document(text, selection)
-
     paths = [name for name in selection.chosen.values() if "." in name]
+    is_lines = _is_json_lines(text)
+    document: list[Any] | None = None
 
     def items() -> Iterator[_Item]:
-        if document is None:
-            return ((n, _opened(_parse(line), paths), progress()) for n, line in _lines(text))
-        return ((n, _opened(item, paths), n / len(document)) for n, item in enumerate(document, 1))
+        found: Iterator[_Item]
+        if document is not None:
+            found = ((n, item, n / len(document)) for n, item in enumerate(document, 1))
+        elif is_lines:
+            found = ((n, _parse(line), progress()) for n, line in _lines(text))
+        else:
+            found = ((n, item, progress()) for n, item in enumerate(array_items(text), 1))
+        return ((n, _opened(item, paths), share) for n, item, share in found)
 
-    if document == []:
-        return
     # The keys of the whole file decide, so that a field has the same source in every row.
-    keys = _keys(item for _, item, _ in items())
+    try:
+        keys = _keys(item for _, item, _ in items())
+    except NotAnArrayError:
+        if not (document := _document(text, selection)):
+            return
+        keys = _keys(item for _, item, _ in items())
     if not keys:
         raise FileError('no JSON objects with fields. Write each as {"text": ..., "label": ...}.')
     places = selection.match_objects(keys)
@@ -70,9 +81,19 @@ def _lines(text: TextIO) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
+def _loads(content: str) -> Any:
+    try:
+        return orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        if content.startswith("NaN", error.pos):
+            with suppress(ValueError, RecursionError):
+                return DECODER.decode(content)
+        raise
+
+
 def _parse(line: str) -> Any:
     try:
-        return orjson.loads(line)
+        return _loads(line)
     except orjson.JSONDecodeError as error:
         if has_bad_bytes(line):
             return Unreadable(BAD_BYTES)
@@ -80,6 +101,10 @@ def _parse(line: str) -> Any:
 
 
 def _is_json_lines(text: TextIO) -> bool:
+    text.seek(0)
+    first = text.readline(_LONG_LINE_CHARS)
+    if len(first) == _LONG_LINE_CHARS and first.lstrip().startswith("["):
+        return False  # an array on one line, which may be all of a large file
     head = [line for _, line in islice(_lines(text), _HEAD_LINES)]
     if len(head) < 2:
         return False
@@ -94,7 +119,7 @@ def _document(text: TextIO, selection: Selection) -> list[Any]:
     if has_bad_bytes(content):
         raise FileError("some bytes are not UTF-8. Save the whole file as UTF-8.")
     try:
-        value = orjson.loads(content)
+        value = _loads(content)
     except orjson.JSONDecodeError as error:
         raise FileError(
             f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "

@@ -1,8 +1,10 @@
+import io
 import json
+import tracemalloc
 
 import pytest
 
-from everlearn.daemon.files import FileError
+from everlearn.daemon.files import FileError, arrays, read_rows
 
 TWO = [{"text": "a", "label": 1, "note": None}, {"text": "b\u2028c", "tags": [{"k": 1}]}]
 A, B = (json.dumps(message, ensure_ascii=False) for message in TWO)
@@ -63,10 +65,7 @@ def test_a_bad_line_spoils_only_itself(rows):
 
 def test_array_items_are_numbered(rows):
     found = rows(f"[{A}, 7]")
-    assert [(row.line, bool(row.error), row.progress) for row in found] == [
-        (1, False, 0.5),
-        (2, True, 1.0),
-    ]
+    assert [(row.line, bool(row.error)) for row in found] == [(1, False), (2, True)]
 
 
 @pytest.mark.parametrize(
@@ -101,3 +100,36 @@ def test_deep_nesting_spoils_only_its_row(rows):
     deep, sound = rows('{"text": "a", "x": ' + "[" * 1000 + "]" * 1000 + '}\n{"text": "b"}')
     assert deep.error == "the row is nested more than 200 levels deep."
     assert sound.fields == {"text": "b"}
+
+
+@pytest.mark.parametrize("form", ["{0}\n{0}", "[{0}, {0}]", '{{"rows": [{0}, {0}]}}'])
+def test_a_gap_that_python_wrote_as_nan_is_null(messages, form):
+    found = messages(form.format('{"text": "é NaN", "label": NaN}'))
+    assert found == [{"text": "é NaN", "label": None}] * 2
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 7, 40])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_is_the_same_in_chunks_of_any_size(monkeypatch, chunk, indent):
+    monkeypatch.setattr(arrays, "_CHUNK_CHARS", chunk)
+    items = [{"text": 'a "], {', "vector": [1.5, -2e-7]}, 123456, 1.5e10, "x" * 100, None, [[]]]
+    assert list(arrays.array_items(io.StringIO(json.dumps(items, indent=indent)))) == items
+
+
+@pytest.mark.parametrize("ending", ["", ",]", "] x", " {}]"])
+def test_an_array_that_ends_badly_is_refused_before_its_first_row(tmp_path, ending):
+    (tmp_path / "a.json").write_text('[{"text": "a"}, {"text": "b"}' + ending)
+    with pytest.raises(FileError, match="not valid JSON at line 1"):
+        next(read_rows(tmp_path / "a.json"))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_large_array_streams(tmp_path, indent):
+    path = tmp_path / "a.json"
+    path.write_text(json.dumps([{"text": "x" * 20_000, "label": "a"}] * 1000, indent=indent))
+    tracemalloc.start()
+    try:
+        assert sum(row.error is None for row in read_rows(path)) == 1000
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
+    finally:
+        tracemalloc.stop()
