@@ -64,18 +64,3 @@ class Intake:
             ],
             "warnings": warnings,
         }
-
-
-def case_warnings(labels: Iterable[str], known: Iterable[str]) -> list[str]:
-    """A warning for each new label that differs from another only by case."""
-    known = set(known)
-    new = [label for label in dict.fromkeys(labels) if label not in known]
-    if not new:
-        return []
-    spellings = {label.casefold(): label for label in sorted(known)}
-    return [
-        f"The new label {label!r} differs from {first!r} only by case, and is learned as another"
-        " label. If they are the same, merge them with rename."
-        for label in new
-        if (first := spellings.setdefault(label.casefold(), label)) != label
-    ]

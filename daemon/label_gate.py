@@ -29,7 +29,7 @@ class LabelGate:
     def __init__(self, limit: int) -> None:
         self.known: Mapping[str, int] = {}
         self._limit = limit
-        self._following = False
+        self._committed: int | None = None  # `known` may run ahead of this, within a commit
         self._reserved: dict[str, _Reservation] = {}  # the oldest first
         self._spellings: dict[str, list[str]] = {}  # by case-folded form; some may have gone
         self._spelled = 0
@@ -38,7 +38,7 @@ class LabelGate:
     def follow(self, known: Mapping[str, int]) -> None:
         """Take the labels that the engine has after a commit."""
         with self._lock:
-            self.known, self._following = known, True
+            self.known, self._committed = known, len(known)
             for label in [label for label in self._reserved if label in known]:
                 if twin := self._reserved.pop(label).twin:
                     log.warning(_case_warning(label, twin))
@@ -67,8 +67,8 @@ class LabelGate:
             self._expire()
             if instead_of is not None:
                 self._reserved.pop(instead_of, None)
-            elif len(self.known) + len(self._reserved) >= self._limit:
-                if self._following:
+            elif (self._committed or 0) + len(self._reserved) >= self._limit:
+                if self._committed is not None:
                     raise _too_many(label, self._limit)
                 return
             if self._spelled > 2 * (len(self.known) + self._limit):
@@ -95,7 +95,7 @@ class LabelGate:
 
     def _spell_again(self) -> None:
         self._spellings, self._spelled = {}, 0
-        for label in (*self.known, *self._reserved):
+        for label in [*self.known, *self._reserved]:  # a copy, as the engine may change its own
             self._spell(label)
 
 

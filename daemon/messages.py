@@ -204,14 +204,6 @@ def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | R
     return results
 
 
-def id_of(message: Any) -> str | None:
-    """A request's id, as far as it can be made out, for its error reply."""
-    try:
-        return _name(message, "id") if isinstance(message, Mapping) else None
-    except RequestError:
-        return None
-
-
 def encode_event(event: Event) -> bytes:
     """The event as a message that `Parser.event` reads back to the same event."""
     fields: dict[str, Any]

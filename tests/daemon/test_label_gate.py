@@ -37,6 +37,13 @@ def test_threads_that_run_ahead_of_commits_share_the_limit():
     assert sum(receipt["accepted"] for receipt in receipts) == 500
 
 
+def test_a_label_is_not_counted_twice_while_it_is_being_committed():
+    parser = parser_knowing("a")
+    send(parser, "b")
+    parser.known_labels["b"] = 1
+    assert send(parser, "c")["accepted"] == 1
+
+
 def test_a_label_that_is_retired_frees_its_place():
     parser = parser_knowing("a", "b")
     send(parser, "c")

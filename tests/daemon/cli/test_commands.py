@@ -37,6 +37,13 @@ def test_status_labels_and_predict_show_what_was_learned(cli):
     assert "parcel" in lines[3]
 
 
+def test_predict_says_when_a_text_was_cut(cli):
+    result = cli("predict", "My parcel is late. " * 200, "Late", "--top-k", 1)
+    long, short = result.stdout.splitlines()
+    assert long.endswith("(the text was cut to the model's length)")
+    assert "cut" not in short
+
+
 def test_a_file_gets_one_reply_a_row_and_bad_rows_are_named_by_line(cli):
     rows = 'id;Text\na;I forgot my password\nb;one;two\nc;"Give me my\nmoney back"\n'
     replies = map(
