@@ -1,0 +1,156 @@
+"""One training step of either method. The daemon's learners and the bench's epochs share it."""
+
+import math
+from collections.abc import Callable, Generator
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from ....memory.keys import Ints
+from .accumulators import Accumulators
+from .networks import CPU, Network, Pass, directions
+from .noise import Noise
+
+Method = Literal["pi", "temporal"]
+Tensors = dict[str, Tensor]
+
+UNLABELED = -1
+
+
+def ramp_up(progress: float) -> float:
+    """From nearly 0 to 1, as `progress` goes from 0 to 1."""
+    return math.exp(-5 * (1 - min(progress, 1)) ** 2)
+
+
+def ramp_down(progress: float) -> float:
+    """From 1 to nearly 0, as `progress` goes from 0 to 1."""
+    return math.exp(-12.5 * max(progress, 0) ** 2)
+
+
+def warmed(momentum: float, updates: int) -> float:
+    """For a running mean that reaches back over at most a tenth of its earlier updates."""
+    return min(momentum, updates / (updates + 10))
+
+
+class Batch(NamedTuple):
+    numbers: Ints
+    inputs: Tensor
+    targets: Tensor  # each row's output, or UNLABELED
+    expected_labels: float  # how many labelled rows such a batch has on average
+
+
+class Pace(NamedTuple):
+    """How one step is taken."""
+
+    weight: float
+    rate: float
+    betas: tuple[float, float] = (0.9, 0.999)
+    momentum: float = 1  # of the running means; 1 leaves them to `Network.calibrate`
+
+
+class Losses(NamedTuple):
+    supervised: float
+    unsupervised: float  # before its weight
+
+
+class Model:
+    """A network with all that trains it. Its randomness follows from the seed and `steps`."""
+
+    def __init__(
+        self, network: Network, method: Method, device: torch.device, seed: int
+    ) -> None:
+        self.network = network.to(device)
+        self.accumulators = Accumulators()
+        self.steps = 0
+        self._method = method
+        self._device = device
+        self._seed = seed
+        self._optimizer = torch.optim.Adam(network.parameters(), fused=True)
+
+    def step(self, batch: Batch, pace: Pace) -> Generator[None, None, Losses]:
+        """Yields between its passes. If the losses are not finite, no weight has changed."""
+        self.steps += 1
+        noise = Noise(self.network.noise_device(self._device), self._seed, self.steps)
+        training = Pass(noise, pace.momentum)
+        inputs, targets = batch.inputs.to(self._device), batch.targets.to(self._device)
+
+        logits = self.network(inputs, training)
+        supervised = cross_entropy(logits, targets, ignore_index=UNLABELED, reduction="sum")
+        supervised = supervised / batch.expected_labels
+        guesses = logits.softmax(dim=1)
+        yield
+        if not pace.weight:
+            unsupervised = logits.new_zeros(())
+        elif self._method == "pi":
+            unsupervised = (guesses - self.network(inputs, training).softmax(dim=1)).square().mean()
+            yield
+        else:
+            goals, known = (t.to(self._device) for t in self.accumulators.targets(batch.numbers))
+            unsupervised = ((guesses - goals).square() * known[:, None]).mean()
+        loss = supervised + pace.weight * unsupervised
+        loss.backward()
+
+        slopes = [weight.grad for weight in self.network.parameters() if weight.grad is not None]
+        if (loss + nn.utils.get_total_norm(slopes)).isfinite():
+            self._optimizer.param_groups[0].update(lr=pace.rate, betas=pace.betas)
+            self._optimizer.step()
+            if pace.weight and self._method == "temporal":
+                self.accumulators.visit(batch.numbers, guesses.detach())
+            losses = Losses(supervised.item(), unsupervised.item())
+        else:
+            losses = Losses(math.nan, math.nan)
+        self._optimizer.zero_grad()
+        return losses
+
+    def add_output(self) -> None:
+        direction = self.network.output.direction
+        seeds = (self._seed, self.steps, len(direction) + 1)
+        row = directions(Noise(CPU, *seeds), 1, direction.shape[1])
+        starts = {"direction": row, "gain": torch.ones(1)}
+
+        def grown(name: str, rows: Tensor) -> Tensor:
+            return torch.cat([rows, starts.get(name, torch.zeros(1, *rows.shape[1:])).to(rows)])
+
+        self._change_outputs(grown)
+        self.accumulators.add_output()
+
+    def keep_outputs(self, kept: Tensor) -> None:
+        self._change_outputs(lambda _, rows: rows[kept])
+        self.accumulators.keep_outputs(kept)
+
+    def _change_outputs(self, change: Callable[[str, Tensor], Tensor]) -> None:
+        tensors = self._weights()
+        for key, rows in tensors.items():
+            if "/output." in key and rows.ndim:
+                tensors[key] = change(key.removeprefix("weight/output."), rows)
+        self._set_weights(tensors)
+
+    def tensors(self) -> Tensors:
+        return self._weights() | {
+            "steps": torch.tensor(self.steps),
+            "numbers": torch.from_numpy(self.accumulators.numbers()),
+            "accumulators": self.accumulators.values(),
+        }
+
+    def restore(self, tensors: Tensors) -> None:
+        self._set_weights(tensors)
+        self.steps = int(tensors["steps"])
+        self.accumulators.load(tensors["numbers"].cpu().numpy(), tensors["accumulators"])
+
+    def _weights(self) -> Tensors:
+        tensors = {f"weight/{name}": each for name, each in self.network.state_dict().items()}
+        for name, weight in self.network.named_parameters():
+            tensors |= {f"{k}/{name}": v for k, v in self._optimizer.state.get(weight, {}).items()}
+        return tensors
+
+    def _set_weights(self, tensors: Tensors) -> None:
+        self.network.adopt({name: tensors[f"weight/{name}"] for name in self.network.state_dict()})
+        self._optimizer = torch.optim.Adam(self.network.parameters(), fused=True)
+        for name, weight in self.network.named_parameters():
+            if f"step/{name}" in tensors:
+                self._optimizer.state[weight] = {
+                    key: tensors[f"{key}/{name}"].to(self._device)
+                    for key in ("step", "exp_avg", "exp_avg_sq")
+                }
