@@ -11,6 +11,7 @@ from ..daemon.cli import options as shared
 from ..daemon.cli import output
 from ..daemon.files import Columns
 from . import options
+from .consistency.command import consistency
 from .errors import BenchError
 from .feedback_command import feedback
 from .lifelong.commands import qa_stream, text_stream
@@ -49,12 +50,14 @@ def compare(
     text_column: shared.Column = None,
     label_column: shared.Column = None,
     vector_column: shared.Column = None,
+    config: shared.Config = None,
+    pairs: shared.Set = None,
 ) -> None:
     """Find the learner that suits your own examples, testing on a fifth of them."""
     from ..daemon.demo.data import load
     from .datasets import Dataset, Part
 
-    settings = shared.settings_from(None, None, shared.model_flags(encoder, model, None, None))
+    settings = shared.settings_from(config, pairs, shared.model_flags(encoder, model, None, None))
     plan = _plan(learners, schedules, None, seeds, points=10, curve_examples=1000)
     columns = Columns(text=text_column, label=label_column, vector=vector_column)
     split = load(file, columns, limit or (_IMAGES if file.is_dir() else _ROWS), model)
@@ -144,7 +147,7 @@ def pretrain(
     output.say(f"Use it with: everlearn serve --encoder vae --model {out}")
 
 
-for command in (feedback, text_stream, qa_stream):
+for command in (feedback, text_stream, qa_stream, consistency):
     app.command()(command)
 
 

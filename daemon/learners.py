@@ -7,12 +7,20 @@ import torch
 
 from ..memory.memory import Memory
 from ..models.learners.base import Learner
+from ..models.learners.consistency import recipe as consistency
+from ..models.learners.consistency.inputs import OnImages, OnKeys
+from ..models.learners.consistency.model import Method
+from ..models.learners.consistency.networks import MIN_SIDE
 from ..models.learners.ensemble import Ensemble
 from ..models.learners.knn import Knn
 from ..models.learners.linear import Softmax, Tanh
 from ..models.learners.mbpa.recipe import PRESETS, Recipe
 from ..models.learners.soft.learner import SoftRidge
+from .errors import SettingsError
+from .inputs import IMAGE_KINDS, kept_side
 from .settings import Settings
+
+_PAPER_SIDE = 32
 
 
 def build_learner(
@@ -38,6 +46,8 @@ def build_learner(
             return Tanh(Knn(*shared), **training)
         case "softmax":
             return Softmax(Knn(*shared), **training)
+        case "pi" | "temporal":
+            return _consistency(everything, settings.kind, Knn(*shared))
         case "enc-dec" | "replay" | "mbpa" | "mbpa++":
             from ..models.hub import fetch  # transformers takes seconds to import
             from ..models.learners.mbpa.loading import load
@@ -48,3 +58,22 @@ def build_learner(
             shared_revision = encoder["revision"] if name == encoder["model"] else None
             snapshot = fetch(name, settings.revision or shared_revision)
             return load(settings.kind, everything.task, snapshot, Knn(*shared), recipe)
+
+
+def _consistency(everything: Settings, method: Method, voter: Knn) -> Learner:
+    settings, encoder = everything.learner, everything.encoder
+    network = settings.network or ("conv" if encoder.kind in IMAGE_KINDS else "head")
+    chosen = settings.model_dump(
+        include={field.name for field in fields(consistency.Recipe)}, exclude_none=True
+    )
+    recipe = replace(consistency.preset(settings.preset, method, network), **chosen)
+    if network == "head":
+        return OnKeys(voter, recipe)
+    if encoder.kind not in IMAGE_KINDS:
+        raise SettingsError(
+            f"The network conv reads images, but the encoder is {encoder.kind}. Leave"
+            " EVERLEARN_LEARNER__NETWORK unset."
+        )
+    grey = encoder.kind != "image"
+    side = max(kept_side(encoder), MIN_SIDE) if grey else _PAPER_SIDE
+    return OnImages(voter, recipe, side, not grey if settings.color is None else settings.color)

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from ..memory.checkpoints import read_checkpoint, write_checkpoint
 from ..memory.errors import EverlearnError, StateError
+from ..memory.records import NO_LABEL
 from ..models.learners.gradient import GradientLearner, Step, Weights
 from .metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 _REMAINDER_SECONDS = 1.0  # how long less than a batch waits for more
+_ERASURE_SECONDS = 1.0  # between the checkpoints that a run of erasures calls for
 
 
 class Trainer:
@@ -35,15 +37,17 @@ class Trainer:
         self._saved_at = self._waiting_since = time.monotonic()
         self._recover_to = self._ledger.counter("position")
         self._waiting = 0  # examples, counted up to a batch
-        # The batch in hand: its steps, where it ends, and how many of it could be used.
+        # The batch in hand: its steps, where it ends, its labelled examples, and the usable ones.
         self._steps: Iterator[Step | None] | None = None
-        self._reach = self._learned = 0
+        self._reach = self._size = self._learned = 0
         self._sound = True
+        # Whether the checkpoint may hold something of an erased example, as it can after a crash.
+        self._tainted = learner.dropped_traces
         self.look_ahead()
 
     @property
     def pending(self) -> bool:
-        return self._waiting > 0
+        return self._waiting > 0 or self._tainted
 
     @property
     def in_step(self) -> bool:
@@ -67,22 +71,32 @@ class Trainer:
         """Call after each commit."""
         if not self.pending:
             self._waiting_since = time.monotonic()
-        self._waiting = self._ledger.count_after(self.position, self._learner.batch_size)
+        learner = self._learner
+        self._waiting = self._ledger.count_after(
+            self.position, learner.batch_size, learner.uses_unlabeled
+        )
+        if learner.dropped_traces and self._ledger.counter("unscrubbed"):
+            self._tainted = True
         head = self._ledger.counter("position")
-        if not self.pending:
+        if not self._waiting:
             self.position = head
+        if learner.uses_unlabeled:
+            self._metrics.soft_targets.set(learner.soft_targets)
         self._metrics.training_lag.set(head - self.position)
 
     def step(self) -> int:
-        """Go on with the batch in hand or start the next. Returns its size once it is done."""
+        """Go on with the batch in hand or start the next. Once done, counts its labelled ones."""
         if not self._sound:
             raise EverlearnError("Training has failed. Start again, to go on from the checkpoint.")
         if self._steps is None:
+            if not self._waiting:
+                self.save()
+                return 0
             stored, self._reach = self._ledger.changed_after(
-                self.position, self._learner.batch_size
+                self.position, self._learner.batch_size, self._learner.uses_unlabeled
             )
             self._steps = self._learner.train(self._learner.memory.examples(stored), self._reach)
-            self._learned = 0
+            self._size, self._learned = sum(each.label != NO_LABEL for each in stored), 0
         self._sound = False  # if this raises, the weights fit no position and must not be saved
         with self._metrics.time("train"):
             for step in self._steps:
@@ -91,8 +105,8 @@ class Trainer:
                     return 0
                 self._count(step)
         self._sound = True
-        size = self._waiting
-        if self._learned < size:
+        size = self._size
+        if self._learned < size and not self._learner.replays_only:
             log.warning(
                 "Skipped %d examples whose answer is not in their context.", size - self._learned
             )
@@ -109,6 +123,9 @@ class Trainer:
             outcome = "skipped"
         elif step.loss is not None:
             self._metrics.loss.labels(step.kind).set(step.loss)
+            if step.unsupervised_loss is not None:
+                self._metrics.loss.labels("unsupervised").set(step.unsupervised_loss)
+                self._metrics.unsupervised_weight.set(step.unsupervised_weight)
         self._metrics.steps.labels(outcome).inc()
         self._metrics.trained.labels(outcome).inc(step.examples)
 
@@ -119,12 +136,13 @@ class Trainer:
             self.save()
 
     def save_if_due(self) -> None:
-        if not self.in_step and time.monotonic() - self._saved_at >= self._interval:
+        interval = min(self._interval, _ERASURE_SECONDS) if self._tainted else self._interval
+        if not self.in_step and time.monotonic() - self._saved_at >= interval:
             self.save()
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        if self._saved == self.position:
+        if self._saved == self.position and not self._tainted:
             return
         labels, tensors = self._learner.save()
         facts = {"labels": labels, "position": self.position, "source": self._source}
@@ -134,9 +152,22 @@ class Trainer:
         except StateError as error:
             log.error("%s A restart will train again from the last one.", error)
             self._metrics.errors.labels("checkpoint").inc()
+            if self._tainted:
+                self._discard()
         else:
-            self._saved = self.position
+            self._saved, self._learner.dropped_traces = self.position, False
             self._metrics.checkpoint_time.set_to_current_time()
+        self._tainted = False
+
+    def _discard(self) -> None:
+        """An erasure matters more than a quick restart."""
+        try:
+            self._path.unlink(missing_ok=True)
+        except OSError as error:
+            raise StateError(
+                f"{self._path} holds traces of erased examples, and can be neither replaced nor"
+                f" removed: {error}. Remove it, and start again."
+            ) from error
 
     @property
     def _source(self) -> list[str]:

@@ -14,8 +14,17 @@ from torch import Tensor
 from ...daemon.cli import output
 from ...memory.checkpoints import read_checkpoint, write_checkpoint
 from ...memory.errors import StateError
-from ...models.learners.consistency.model import Batch, Losses, Model, Pace, ramp_down, ramp_up, warmed
+from ...models.learners.consistency.model import (
+    Batch,
+    Losses,
+    Model,
+    Pace,
+    ramp_down,
+    ramp_up,
+    warmed,
+)
 from ...models.learners.consistency.networks import ConvNet, standardize
+from ...models.learners.consistency.recipe import labeled_slots
 from ..datasets.base import Rows
 from ..errors import BenchError
 from .protocol import Protocol
@@ -51,7 +60,7 @@ def batches(total: int, protocol: Protocol, generator: np.random.Generator) -> l
     size, labels = protocol.batch_size, protocol.labels
     if protocol.labeled_share is None or total == labels:
         return np.array_split(generator.permutation(total), math.ceil(total / size))
-    slots = protocol.labeled_slots
+    slots = labeled_slots(size, protocol.labeled_share)
     count = math.ceil((total - labels) / (size - slots))
     others = np.array_split(labels + generator.permutation(total - labels), count)
     rounds = [generator.permutation(labels) for _ in range(math.ceil(count * slots / labels))]
@@ -85,6 +94,10 @@ class Training:
         self.seconds = 0.0
         if checkpoint.exists():
             self._resume()
+        try:
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BenchError(f"{checkpoint.parent} cannot be made: {error.strerror}.") from error
 
     def epochs(self) -> Iterator[Epoch]:
         """Trains those that are left."""
@@ -96,7 +109,7 @@ class Training:
             if self._protocol.momentum is None:
                 self._calibrate()
             error = self.error(self._data.validation)
-            self.curve.append(Point(steps=self.model.steps, validation_error=error))
+            self.curve.append(Point(at=epoch + 1, validation_error=error))
             facts = {"curve": [each.model_dump() for each in self.curve], "seconds": self.seconds}
             write_checkpoint(self._checkpoint, self.model.tensors(), facts)
             yield Epoch(epoch + 1, pace, Losses(*map(fmean, zip(*losses, strict=True))), error)

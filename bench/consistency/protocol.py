@@ -2,14 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ...daemon.settings import Section
-
-LEARNERS = ("supervised", "pi", "temporal")
+from ...daemon.settings.section import Rate, Section, Share
 
 Size = Literal["small", "paper"]
-Part = Annotated[float, Field(ge=0, le=1)]
 
 
 class Protocol(Section):
@@ -18,31 +15,21 @@ class Protocol(Section):
     labels: PositiveInt = 100
     unlabeled: NonNegativeInt | None = 4000  # None is all that are left
     validation: PositiveInt = 1000
-    random_labels: Part = 0
+    random_labels: Share = 0
     resolution: Annotated[int, Field(ge=12, le=90)] | None = None  # None is the images' own
     width: Annotated[float, Field(gt=0, le=4)] = 0.125
     epochs: PositiveInt = 42
-    ramp_up: Part = 80 / 300  # of the epochs
-    ramp_down: Part = 50 / 300
+    ramp_up: Share = 80 / 300  # of the epochs
+    ramp_down: Share = 50 / 300
     batch_size: Annotated[int, Field(ge=2, le=1024)] = 64
     labeled_share: Annotated[float, Field(gt=0, lt=1)] | None = 0.25  # None is a uniform draw
     weight: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
-    learning_rate: Annotated[PositiveFloat, Field(le=1)] = 0.003
+    learning_rate: Rate = 0.003
     beta2: Annotated[float, Field(gt=0, lt=1)] = 0.999
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = None  # None calibrates each epoch
     shift: Annotated[int, Field(ge=0, le=8)] = 2
     flip: bool = False
     zca: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_none(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return {name: None if value == "none" else value for name, value in values.items()}
-
-    @property
-    def labeled_slots(self) -> int:
-        assert self.labeled_share is not None
-        return min(max(1, round(self.batch_size * self.labeled_share)), self.batch_size - 1)
 
     @classmethod
     def preset(cls, size: Size, data: str, learner: str, changes: dict[str, Any]) -> Self:

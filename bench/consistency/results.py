@@ -6,7 +6,7 @@ from .protocol import Protocol
 
 
 class Point(BaseModel):
-    steps: int
+    at: int  # epochs done, or examples of the stream
     validation_error: float
 
 
@@ -15,5 +15,10 @@ class Result(BaseModel):
     seed: int
     protocol: Protocol
     curve: list[Point]
-    test_error: float | None  # None when the test set is left alone
-    step_seconds: float  # this process's CPU time for a step; on a GPU, time on the clock
+    test_error: float | None  # None when the test set was left alone
+    seconds: float  # of training: this process's CPU time, but for epochs on a GPU the clock's
+    steps: int | None = None  # a stream's are not counted
+
+    @property
+    def error(self) -> float:
+        return self.curve[-1].validation_error if self.test_error is None else self.test_error

@@ -51,7 +51,11 @@ def split(data: Dataset, protocol: Protocol, seed: int) -> Split:
     targets[protocol.labels :] = UNLABELED
     spoiled = generator.permutation(protocol.labels)[: round(protocol.random_labels * len(chosen))]
     targets[spoiled] = generator.integers(len(classes), size=len(spoiled))
-    parts = Images(train.pixels[rows], targets), Images(train.pixels[held], train.targets[held]), test
+    parts = (
+        Images(train.pixels[rows], targets),
+        Images(train.pixels[held], train.targets[held]),
+        test,
+    )
     return Split(classes, *(_resized(part, protocol.resolution) for part in parts))
 
 

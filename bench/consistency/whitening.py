@@ -31,4 +31,6 @@ class Zca:
 
     def __call__(self, images: Tensor) -> Tensor:
         parts = images.flatten(1).split(_CHUNK)
-        return torch.cat([(p - self._mean).float() @ self._matrix for p in parts]).view(images.shape)
+        return torch.cat([(p - self._mean).float() @ self._matrix for p in parts]).view(
+            images.shape
+        )

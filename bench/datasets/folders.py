@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...daemon.demo.data import _example
 from ...daemon.errors import RequestError
 from ...daemon.files import FileError, read_rows
 from ...daemon.messages import Parser
 from ...daemon.settings import LimitSettings
-from ...memory.events import Upsert
 from ..errors import DataError
 from .base import Dataset, Part
 
@@ -45,16 +45,12 @@ def _rows(path: Path) -> tuple[str, Part]:
     inputs, labels = [], []
     for row in read_rows(path, need_label=True):
         try:
-            event = parser.event(
-                RequestError("invalid_input", row.error) if row.error else row.fields
-            )
+            value, label = _example(parser, row)
         except RequestError as error:
             raise DataError(f"{path}, line {row.line}: {error}") from error
-        if not isinstance(event, Upsert) or event.input is None or event.label is None:
-            raise DataError(f"{path}, line {row.line}: it is not a labelled example.")
-        inputs.append(event.input)
-        labels.append(event.label)
-        if event.input.field != inputs[0].field:
+        inputs.append(value)
+        labels.append(label)
+        if value.field != inputs[0].field:
             raise DataError(f"{path}, line {row.line}: the rows before it have {inputs[0].field}.")
     return inputs[0].field, Part.of(inputs, labels)
 

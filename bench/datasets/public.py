@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 import struct
 import tarfile
 import zipfile
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ..errors import DataError
 from .base import Dataset, Part
 from .download import Remote
 from .folders import read_folder
@@ -21,10 +23,12 @@ from .folders import read_folder
 _BANKING = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/master/banking_data"
 _CLINC = "https://raw.githubusercontent.com/clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de"
 _MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist"
+_CIFAR = "https://www.cs.toronto.edu/~kriz"
+_SVHN = "http://ufldl.stanford.edu/housenumbers"
 _OMNIGLOT = "https://github.com/brendenlake/omniglot/raw/master/python"
 
 _IDX_BYTES = b"\0\0\x08"
-_CIFAR_RECORD = 1 + 3 * 32 * 32
+_CIFAR_SHAPE = (3, 32, 32)
 _OMNIGLOT_SIZE = (28, 28)
 
 
@@ -77,22 +81,64 @@ def _omniglot(folder: Path) -> Dataset:
     return Dataset("omniglot", "image", part("background"), part("evaluation"))
 
 
-def _cifar(folder: Path) -> Dataset:
+def _members(path: Path) -> dict[str, bytes]:
     files = {}
-    with tarfile.open(folder / "cifar-10-binary.tar.gz") as archive:
+    with tarfile.open(path) as archive:
         for member in archive:
             if member.isfile() and (file := archive.extractfile(member)):
                 files[PurePosixPath(member.name).name] = file.read()
-    classes = files["batches.meta.txt"].decode().split()
+    return files
 
-    def part(names: list[str]) -> Part:
-        content = b"".join(files[name] for name in names)
-        records = np.frombuffer(content, np.uint8).reshape(-1, _CIFAR_RECORD)
-        images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        return Part(list(images), [classes[number] for number in records[:, 0]])
 
-    train = part([f"data_batch_{number}.bin" for number in range(1, 6)])
-    return Dataset("cifar10", "image", train, part(["test_batch.bin"]))
+def _cifar_part(content: bytes, names: bytes, label_bytes: int) -> Part:
+    """Each record has its labels, the finest last, and then three planes of colour."""
+    records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + math.prod(_CIFAR_SHAPE))
+    images = records[:, label_bytes:].reshape(-1, *_CIFAR_SHAPE).transpose(0, 2, 3, 1)
+    classes = names.decode().split()
+    return Part(list(images), [classes[number] for number in records[:, label_bytes - 1]])
+
+
+def _cifar10(folder: Path) -> Dataset:
+    files = _members(folder / "cifar-10-binary.tar.gz")
+    batches = b"".join(files[f"data_batch_{number}.bin"] for number in range(1, 6))
+    train, test = (
+        _cifar_part(content, files["batches.meta.txt"], label_bytes=1)
+        for content in (batches, files["test_batch.bin"])
+    )
+    return Dataset("cifar10", "image", train, test)
+
+
+def _cifar100(folder: Path) -> Dataset:
+    files = _members(folder / "cifar-100-binary.tar.gz")
+    train, test = (
+        _cifar_part(files[name], files["fine_label_names.txt"], label_bytes=2)
+        for name in ("train.bin", "test.bin")
+    )
+    return Dataset("cifar100", "image", train, test)
+
+
+def _svhn(folder: Path) -> Dataset:
+    """The cropped digits, without the extra set."""
+    try:
+        from scipy.io import loadmat
+        from scipy.io.matlab import MatReadError
+    except ImportError:
+        raise DataError("SVHN's files need SciPy: pip install 'everlearn[svhn]'") from None
+
+    def part(name: str) -> Part:
+        try:
+            arrays = loadmat(folder / name, variable_names=("X", "y"))
+        except (MatReadError, NotImplementedError) as error:  # the second is MATLAB 7.3's format
+            raise ValueError(f"{name}: {error}") from error
+        images, digits = np.moveaxis(arrays["X"], -1, 0), arrays["y"].ravel()
+        if images.dtype != np.uint8 or images.shape != (len(digits), 32, 32, 3):
+            raise ValueError(f"{name} needs X as 32 x 32 x 3 x N bytes, and y as N digits")
+        if not np.isin(digits, range(11)).all():
+            raise ValueError(f"{name} has a y that is not a digit")
+        # The digit 0 is stored as 10.
+        return Part(list(images), [str(int(digit) % 10) for digit in digits])
+
+    return Dataset("svhn", "image", part("train_32x32.mat"), part("test_32x32.mat"))
 
 
 PUBLIC = {
@@ -153,12 +199,34 @@ PUBLIC = {
         ],
     ),
     "cifar10": PublicSet(
-        _cifar,
+        _cifar10,
         [
             Remote(
-                "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+                f"{_CIFAR}/cifar-10-binary.tar.gz",
                 "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
             )
+        ],
+    ),
+    "cifar100": PublicSet(
+        _cifar100,
+        [
+            Remote(
+                f"{_CIFAR}/cifar-100-binary.tar.gz",
+                "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+            )
+        ],
+    ),
+    "svhn": PublicSet(
+        _svhn,
+        [
+            Remote(
+                f"{_SVHN}/train_32x32.mat",
+                "435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
+            ),
+            Remote(
+                f"{_SVHN}/test_32x32.mat",
+                "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
+            ),
         ],
     ),
 }

@@ -10,7 +10,9 @@ MbpaKind = Literal["enc-dec", "replay", "mbpa", "mbpa++"]
 
 
 class LearnerSettings(Section):
-    kind: Literal["ridge", "knn", "ensemble", "tanh", "softmax", MbpaKind] = "ridge"
+    kind: Literal["ridge", "knn", "ensemble", "tanh", "softmax", MbpaKind, "pi", "temporal"] = (
+        "ridge"
+    )
     neighbors: Annotated[int, Field(ge=1, le=256)] = 32
     abstain_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.02
     random_features: Annotated[int, Field(ge=0, le=8192)] = 0
@@ -35,6 +37,14 @@ class LearnerSettings(Section):
     adapt_rate: Rate | None = None
     adapt_strength: Annotated[float, Field(ge=0, le=1)] | None = None
     adapt_budget: Seconds | None = None
+    network: Literal["conv", "head"] | None = None
+    width: Annotated[float, Field(gt=0, le=16)] | None = None
+    color: bool | None = None
+    flip: bool = False
+    labeled_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    replays: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    unsupervised_weight: Annotated[float, Field(ge=0, le=10_000)] | None = None
+    ramp_steps: PositiveInt | None = None
 
     @property
     def fine_tunes(self) -> bool:

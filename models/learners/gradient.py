@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...memory.index import Examples
+from ...memory.labels import NO_CLASS
 from .base import Learner
 from .knn import Knn
 
@@ -16,6 +17,8 @@ class Step(NamedTuple):
     kind: str  # stream or replay
     examples: int
     loss: float | None = None  # not finite if the step was skipped
+    unsupervised_loss: float | None = None  # before its weight
+    unsupervised_weight: float = 0
 
 
 class Weights(NamedTuple):
@@ -33,6 +36,8 @@ class GradientLearner(Learner):
     """
 
     unlearns_exactly = False
+    # Whether every step is a replay, so that a batch of arrivals has no step of its own.
+    replays_only: ClassVar[bool] = False
 
     def __init__(self, voter: Knn, batch_size: int) -> None:
         super().__init__(voter.memory, voter.device, voter.neighbors)
@@ -40,6 +45,13 @@ class GradientLearner(Learner):
         self.outputs: list[str] = []
         self._voter = voter
         self.position = 0  # how far into the ledger the batch in training reaches
+        # Whether it has let go of something that it kept for one example, since the last save.
+        self.dropped_traces = False
+
+    @property
+    def soft_targets(self) -> int:
+        """How many unlabelled examples it keeps a target for."""
+        return 0
 
     @property
     @abstractmethod
@@ -65,19 +77,25 @@ class GradientLearner(Learner):
     def train(self, batch: Examples, position: int) -> Iterator[Step | None]:
         """The engine calls this with the labelled examples, once each, in the ledger's order.
 
+        With `uses_unlabeled` the others come too, and only the labelled ones have targets.
         It yields each step that it has taken, and None in the middle of a long one. Requests may
         come at any yield, but no update does.
         """
         self.position = position
-        labels = [self.memory.labels.names[number] for number in batch.classes.tolist()]
+        targets = self._targets(batch.take(batch.classes != NO_CLASS))
+        return self._step(batch, targets, len(batch.numbers) / self.batch_size)
+
+    def _targets(self, examples: Examples) -> Tensor:
+        """Each example's output. A new label gets one."""
+        labels = [self.memory.labels.names[number] for number in examples.classes.tolist()]
         places = {label: place for place, label in enumerate(self.outputs)}
         for label in labels:
             if label not in places:
                 places[label] = len(self.outputs)
                 self.outputs.append(label)
                 self._add_output(label)
-        targets = torch.tensor([places[label] for label in labels], device=self.device)
-        return self._step(batch, targets, len(labels) / self.batch_size)
+        found = [places[label] for label in labels]
+        return torch.tensor(found, dtype=torch.long, device=self.device)
 
     def save(self) -> Weights:
         return Weights(list(self.outputs), self._tensors())

@@ -77,8 +77,10 @@ def test_compare_holds_a_fifth_of_a_file_out_and_keeps_its_name_as_text(bench):
 
 
 def test_compare_reads_a_folder_of_images(bench, photos):
-    bench("compare photos --encoder pixels --learners ridge --schedules shuffled --seeds 1")
+    flags = "--learners ridge --schedules shuffled --seeds 1 --set learner.neighbors=3"
+    bench(f"compare photos --encoder pixels {flags}")
     (run,) = results("compare")["runs"]
+    assert run["options"]["learner"]["neighbors"] == 3
     assert (run["per_class"], run["encoder"]["kind"]) == ({"bar 0": 1, "bar 1": 1}, "pixels")
 
 

@@ -39,6 +39,25 @@ def npz(**arrays):
     return file.getvalue()
 
 
+def tar(folder, files):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in reversed(files.items()):
+            member = tarfile.TarInfo(f"{folder}/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return file.getvalue()
+
+
+def planes(image):
+    return b"".join(image[..., color].tobytes() for color in range(3))
+
+
+def mat(images, digits, **options):
+    arrays = {"X": np.stack(images, axis=-1), "y": np.array(digits)[:, None]}
+    pytest.importorskip("scipy.io").savemat(file := io.BytesIO(), arrays, **options)
+    return file.getvalue()
+
+
 def rows(*labels):
     return [{"text": f"about {label}", "label": label} for label in labels]
 
@@ -90,16 +109,43 @@ def test_cifar10_as_published_has_its_colour_planes_interleaved(put):
     names = [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]
     files = {"batches.meta.txt": b"airplane\nautomobile\nbird\n\n"}
     for number, (name, image) in enumerate(zip(names, PIXELS, strict=True)):
-        files[name] = bytes([number % 3]) + b"".join(image[..., c].tobytes() for c in range(3))
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as archive:
-        for name, content in reversed(files.items()):
-            member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    put("cifar10/cifar-10-binary.tar.gz", file.getvalue())
+        files[name] = bytes([number % 3]) + planes(image)
+    put("cifar10/cifar-10-binary.tar.gz", tar("cifar-10-batches-bin", files))
     data = load("cifar10")
     assert np.array_equal([*data.train.inputs, *data.test.inputs], PIXELS)
     assert [*data.train.labels, *data.test.labels] == ["airplane", "automobile", "bird"] * 2
+
+
+def test_cifar100_as_published_has_its_fine_labels(put):
+    records = [bytes([0, number % 3]) + planes(image) for number, image in enumerate(PIXELS)]
+    files = {"train.bin": b"".join(records[:4]), "test.bin": b"".join(records[4:])}
+    files |= {"coarse_label_names.txt": b"all\n", "fine_label_names.txt": b"apple\nbee\ncan\n"}
+    put("cifar100/cifar-100-binary.tar.gz", tar("cifar-100-binary", files))
+    data = load("cifar100")
+    assert np.array_equal([*data.train.inputs, *data.test.inputs], PIXELS)
+    assert (data.train.labels, data.test.labels) == (
+        ["apple", "bee", "can", "apple"],
+        ["bee", "can"],
+    )
+
+
+def test_svhn_as_published_has_its_images_last_and_ten_for_zero(put):
+    put("svhn/train_32x32.mat", mat(PIXELS[:4], [1, 10, 9, 2], do_compression=True))
+    put("svhn/test_32x32.mat", mat(PIXELS[4:], [10.0, 5.0]))
+    data = load("svhn")
+    assert np.array_equal([*data.train.inputs, *data.test.inputs], PIXELS)
+    assert (data.train.labels, data.test.labels) == (["1", "0", "9", "2"], ["0", "5"])
+
+
+def test_a_cut_or_foreign_svhn_file_is_refused(put):
+    sound = mat(PIXELS, range(6), do_compression=True)
+    put("svhn/test_32x32.mat", sound)
+    cut = [sound[:length] for length in (0, 60, 128, 140, 5000, len(sound) - 9)]
+    others = [b"<html>Not found</html>" * 20, mat(PIXELS, [1]), mat(PIXELS, [11] * 6)]
+    for content in [*cut, *others, mat(PIXELS / 255, range(6))]:
+        put("svhn/train_32x32.mat", content)
+        with pytest.raises(EverlearnError, match="damaged, or in another format"):
+            load("svhn")
 
 
 def test_each_file_of_arrays_names_its_own_classes(put):
@@ -142,7 +188,7 @@ def test_text_is_not_joined_with_vectors(write_set, blobs):
 
 def test_a_bad_row_is_an_error_that_names_its_line(write_set):
     write_set("one", [*rows("a"), {"text": "no label", "label": None}], rows("a"))
-    with pytest.raises(EverlearnError, match=r"train\.jsonl, line 2: it is not a labelled"):
+    with pytest.raises(EverlearnError, match=r"train\.jsonl, line 2: It is not a labelled"):
         load("one")
 
 

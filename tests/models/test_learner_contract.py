@@ -42,6 +42,7 @@ def text_model(tmp_path_factory):
 def make(request, tmp_path, text_model):
     # The papers' rates are for tens of thousands of examples.
     learner = {"kind": request.param, "learning_rate": 0.01, "batch_size": 20}
+    learner |= {"labeled_share": 0.5, "replays": 2, "ramp_steps": 100}
     kind, encoder = Engine, VECTOR
     if LearnerSettings(**learner).fine_tunes:
         learner |= {"learning_rate": 1e-3, "head_learning_rate": 0.1, "replay_every": 60}

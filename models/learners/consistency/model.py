@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ....memory.keys import Ints
@@ -58,9 +58,7 @@ class Losses(NamedTuple):
 class Model:
     """A network with all that trains it. Its randomness follows from the seed and `steps`."""
 
-    def __init__(
-        self, network: Network, method: Method, device: torch.device, seed: int
-    ) -> None:
+    def __init__(self, network: Network, method: Method, device: torch.device, seed: int) -> None:
         self.network = network.to(device)
         self.accumulators = Accumulators()
         self.steps = 0
@@ -90,25 +88,22 @@ class Model:
             goals, known = (t.to(self._device) for t in self.accumulators.targets(batch.numbers))
             unsupervised = ((guesses - goals).square() * known[:, None]).mean()
         loss = supervised + pace.weight * unsupervised
-        loss.backward()
+        if not loss.isfinite():
+            return Losses(math.nan, math.nan)
 
-        slopes = [weight.grad for weight in self.network.parameters() if weight.grad is not None]
-        if (loss + nn.utils.get_total_norm(slopes)).isfinite():
-            self._optimizer.param_groups[0].update(lr=pace.rate, betas=pace.betas)
-            self._optimizer.step()
-            if pace.weight and self._method == "temporal":
-                self.accumulators.visit(batch.numbers, guesses.detach())
-            losses = Losses(supervised.item(), unsupervised.item())
-        else:
-            losses = Losses(math.nan, math.nan)
+        loss.backward()
+        self._optimizer.param_groups[0].update(lr=pace.rate, betas=pace.betas)
+        self._optimizer.step()
         self._optimizer.zero_grad()
-        return losses
+        if pace.weight and self._method == "temporal":
+            self.accumulators.visit(batch.numbers, guesses.detach())
+        return Losses(supervised.item(), unsupervised.item())
 
     def add_output(self) -> None:
         direction = self.network.output.direction
         seeds = (self._seed, self.steps, len(direction) + 1)
         row = directions(Noise(CPU, *seeds), 1, direction.shape[1])
-        starts = {"direction": row, "gain": torch.ones(1)}
+        starts = {"direction": row, "gain": torch.ones(1, 1)}
 
         def grown(name: str, rows: Tensor) -> Tensor:
             return torch.cat([rows, starts.get(name, torch.zeros(1, *rows.shape[1:])).to(rows)])

@@ -68,14 +68,13 @@ class Layer(nn.Module):
     ) -> None:
         super().__init__()
         self.direction = nn.Parameter(direction)
-        self.gain = nn.Parameter(torch.full((len(direction),), gain))
+        self.gain = nn.Parameter(torch.full((len(direction), *[1] * (direction.ndim - 1)), gain))
         self.bias = nn.Parameter(torch.zeros(len(direction)))
         self.register_buffer("mean", torch.zeros(len(direction)))
         self._padding, self._slope = padding, slope
 
     def forward(self, inputs: Tensor, training: Pass | None) -> Tensor:
-        scale = self.gain / self.direction.flatten(1).norm(dim=1)
-        weight = self.direction * scale.view(-1, *[1] * (self.direction.ndim - 1))
+        weight = torch._weight_norm(self.direction, self.gain)
         bias = None if training else self.bias - self.mean
         if weight.ndim == 2:
             sums = functional.linear(inputs, weight, bias)

@@ -1,0 +1,73 @@
+"""The two things that `pi` and `temporal` can read: an example's key, or its image."""
+
+from collections import OrderedDict
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from ....memory.index import Examples
+from ..base import Queries
+from ..knn import Knn
+from .learner import Consistency
+from .networks import ConvNet, Head, standardize
+from .recipe import Recipe
+
+_CACHE_BYTES = 256 * 2**20
+_ENTRY_BYTES = 300  # what Python adds to an image's own
+_SHIFT_SHARE = 1 / 14  # 2 pixels at the paper's sizes
+
+
+class OnKeys(Consistency):
+    def __init__(self, voter: Knn, recipe: Recipe) -> None:
+        super().__init__(voter, Head(voter.memory.dimensions, recipe.width, recipe.seed), recipe)
+
+    def _stored_inputs(self, examples: Examples) -> Tensor:
+        return torch.from_numpy(examples.keys.units).float()
+
+    def _asked_inputs(self, queries: Queries) -> Tensor:
+        return torch.from_numpy(queries.keys.units).float()
+
+
+class OnImages(Consistency):
+    """Reads each image whole, as a square of `side` pixels."""
+
+    needs_inputs = True
+
+    def __init__(self, voter: Knn, recipe: Recipe, side: int, color: bool) -> None:
+        channels, shift = 3 if color else 1, round(side * _SHIFT_SHARE)
+        network = ConvNet(channels, recipe.width, recipe.seed, shift, recipe.flip)
+        super().__init__(voter, network, recipe)
+        self._side, self._mode = side, "RGB" if color else "L"
+        # Decoding a file can take longer than a step's work on it.
+        self._cache: OrderedDict[int, NDArray[np.uint8]] = OrderedDict()
+        self._cache_size = _CACHE_BYTES // (channels * side**2 + _ENTRY_BYTES)
+
+    def _pixels(self, image: Image.Image) -> NDArray[np.uint8]:
+        square = image.resize((self._side, self._side), Image.Resampling.BICUBIC)
+        return np.array(square.convert(self._mode), np.uint8).reshape(self._side, self._side, -1)
+
+    def _stored_inputs(self, examples: Examples) -> Tensor:
+        numbers = examples.numbers.tolist()
+        for content in self.memory.contents(list(set(numbers).difference(self._cache))):
+            self._cache[content.number] = self._pixels(content.value)
+        inputs = _stacked([self._cache[number] for number in numbers])
+        for number in numbers:
+            self._cache.move_to_end(number)
+        while len(self._cache) > self._cache_size:
+            self._cache.popitem(last=False)
+        return inputs
+
+    def _asked_inputs(self, queries: Queries) -> Tensor:
+        return _stacked([self._pixels(image) for image in queries.values])
+
+    def _release(self, removed: Examples) -> None:
+        super()._release(removed)
+        for number in removed.numbers.tolist():
+            self._cache.pop(number, None)
+
+
+def _stacked(images: list[NDArray[np.uint8]]) -> Tensor:
+    return standardize(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2))
