@@ -17,6 +17,7 @@ from ...memory.errors import StateError
 from ...models.learners.consistency.model import (
     Batch,
     Losses,
+    Method,
     Model,
     Pace,
     ramp_down,
@@ -86,7 +87,7 @@ class Training:
         self._inputs = self._prepare(self._pixels(data.train))
         channels = self._inputs.shape[1]
         network = ConvNet(channels, protocol.width, seed, protocol.shift, protocol.flip)
-        method = "temporal" if learner == "temporal" else "pi"
+        method: Method = "temporal" if learner == "temporal" else "pi"
         self.model = Model(network, method, device, seed)
         for _ in data.classes:
             self.model.add_output()

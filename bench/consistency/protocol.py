@@ -44,7 +44,10 @@ class Protocol(Section):
             values |= _PAPER | _PAPER_BY_SET.get(data, {})
             if (data, learner) == ("svhn", "temporal"):
                 values["learning_rate"] = 0.001
-        return cls(**values | changes | ({"weight": 0} if learner == "supervised" else {}))
+        values |= changes
+        if learner == "supervised":
+            values["weight"] = 0
+        return cls(**values)
 
 
 _PAPER = {

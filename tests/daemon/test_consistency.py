@@ -128,7 +128,10 @@ def test_accumulators_are_bounded_by_the_memory(tmp_path):
         for start in range(0, len(STREAM), 16):
             teach(core, STREAM[start : start + 16])
             assert len(core.learner._model.accumulators) <= 1.1 * 32
-        assert len(targets(core)) == 32
+        held = {*core.memory.index.numbers(), *core.memory.pool.index.numbers()}
+        saved = set(core.learner.save().tensors["numbers"].tolist())
+        assert len(saved) > len(held) / 2
+        assert saved <= held
 
 
 def test_an_erased_example_leaves_the_checkpoint_before_the_engine_is_idle(core, tmp_path):

@@ -85,8 +85,8 @@ class Layer(nn.Module):
         mean = _channel_means(sums.detach())
         if training.momentum < 1:
             self.mean.lerp_(mean, 1 - training.momentum)
-        outputs: Tensor = _Activate.apply(sums, self.bias, mean, self._slope)
-        return outputs
+        _Activate.apply(sums, self.bias, mean, self._slope)  # type: ignore[no-untyped-call]
+        return sums
 
 
 class Network(nn.Module):
