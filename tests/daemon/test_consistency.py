@@ -143,7 +143,7 @@ def test_an_erased_example_leaves_the_checkpoint_before_the_engine_is_idle(core,
     assert erased < before
     learn(core, [{"op": "forget", "id": "u3"}, {"op": "forget", "id": "e3"}])
     core.scrubber.finish()
-    core.tuning.finish()
+    core.background.finish()
     assert not core.status()["idle"]
     shutil.copytree(tmp_path / "state", tmp_path / "crashed")
 

@@ -27,6 +27,9 @@ class Accumulators:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __contains__(self, number: int) -> bool:
+        return number in self._rows
+
     def numbers(self) -> Ints:
         return np.fromiter(self._rows, np.int64, len(self))
 

@@ -97,11 +97,17 @@ class Consistency(GradientLearner):
     def _release(self, removed: Examples) -> None:
         """An example keeps its accumulator for as long as the memory holds the same input."""
         self._sorted.clear()
-        indexes = (self.memory.index, self.memory.pool.index)
-        held = Examples.join(*(index.get(removed.numbers) for index in indexes))
-        keys = dict(zip(held.numbers.tolist(), held.keys.split(), strict=True))
-        before = zip(removed.numbers.tolist(), removed.keys.split(), strict=True)
-        self._drop([number for number, key in before if keys.get(number) != key])
+        before = dict(zip(removed.numbers.tolist(), removed.keys.split(), strict=True))
+        numbers = [number for number in before if number in self._model.accumulators]
+        pooled = set(self.memory.pool.index.get(removed.numbers).numbers.tolist())
+        # The ledger knows of a late label before the index does.
+        kept = {
+            record.number
+            for record in self.memory.ledger.by_number(numbers)
+            if record.key == before[record.number] and (record.label or record.number in pooled)
+        }
+        self._drop([number for number in numbers if number not in kept])
+        self._soft |= kept & pooled
 
     def _drop_strays(self) -> None:
         numbers = self._model.accumulators.numbers()
