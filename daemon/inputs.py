@@ -61,12 +61,13 @@ class InputReader:
         self._dimensions = encoder.dimensions if encoder else None
         self._limits = limits
         self._other_inputs = frozenset(INPUT_FIELDS) - {self.field}
+        self._read_alone = {"text": self._text, "vector": self._vector}.get(self.field or "")
 
     def read(self, fields: dict[str, Any]) -> Input | None:
-        if self.field and self._other_inputs.isdisjoint(fields):
-            given = [] if fields.get(self.field) is None else [self.field]
-        else:
-            given = [name for name in INPUT_FIELDS if fields.get(name) is not None]
+        if self._read_alone and self._other_inputs.isdisjoint(fields):
+            value = fields.get(self.field or "")
+            return None if value is None else self._read_alone(value)
+        given = [name for name in INPUT_FIELDS if fields.get(name) is not None]
         if not given:
             return None
         if len(given) > 1:

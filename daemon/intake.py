@@ -18,9 +18,7 @@ _NEEDS_REBUILD = (
 class Intake:
     """`events` are the sound ones, stamped in the caller's order, for a transport to write."""
 
-    def __init__(
-        self, parser: Parser, messages: Iterable[Any], clock: Clock, _unused: object = None
-    ) -> None:
+    def __init__(self, parser: Parser, messages: Iterable[Any], clock: Clock) -> None:
         self._parsed = parse_each(parser.unadmitted_event, messages)
         sound = []
         for row, event in enumerate(self._parsed):

@@ -27,6 +27,7 @@ _SHARED_FIELDS = {*INPUT_FIELDS, "question", "id", "subject"}
 _EVENT_FIELDS = {*_SHARED_FIELDS, "op", "label", "answer", "to", "confirmed", "remembered"}
 _REQUEST_FIELDS = {*_SHARED_FIELDS, "top_k", "adapt", "explain", "remember"}
 _MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}
+_ANY_NAME = min(_MAX_NAME.values())
 _MAX_TOP_K = 1000
 _MAX_DECODED_BYTES = 2**30
 _MAX_NOTED_FIELDS = 100
@@ -266,6 +267,13 @@ def _is_integer(value: Any) -> bool:
 
 def _name(fields: Mapping[str, Any], name: str) -> str | None:
     value = fields.get(name)
+    if (
+        type(value) is str
+        and value.isascii()
+        and 0 < len(value) <= _ANY_NAME
+        and not value.isspace()
+    ):
+        return value
     if value is None:
         return None
     if not isinstance(value, str):
@@ -278,8 +286,7 @@ def _name(fields: Mapping[str, Any], name: str) -> str | None:
         )
     if not value or value.isspace():
         raise invalid(f'"{name}" is empty. Leave it out, or send null.')
-    if not value.isascii():
-        to_utf8(name, value)
+    to_utf8(name, value)
     return str(value)
 
 
