@@ -15,6 +15,7 @@ from .consistency.command import consistency
 from .errors import BenchError
 from .feedback_command import feedback
 from .lifelong.commands import qa_stream, text_stream
+from .speed.command import speed
 
 if TYPE_CHECKING:
     from ..daemon.settings import Settings
@@ -147,7 +148,7 @@ def pretrain(
     output.say(f"Use it with: everlearn serve --encoder vae --model {out}")
 
 
-for command in (feedback, text_stream, qa_stream, consistency):
+for command in (feedback, text_stream, qa_stream, consistency, speed):
     app.command()(command)
 
 

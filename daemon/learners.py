@@ -67,6 +67,11 @@ def _consistency(everything: Settings, method: Method, voter: Knn) -> Learner:
         include={field.name for field in fields(consistency.Recipe)}, exclude_none=True
     )
     recipe = replace(consistency.preset(settings.preset, method, network), **chosen)
+    if consistency.labeled_slots(recipe.batch_size, recipe.labeled_share) < 2:
+        raise SettingsError(
+            f"The learner {method} needs two labelled rows or more in a batch. Raise"
+            " EVERLEARN_LEARNER__BATCH_SIZE or EVERLEARN_LEARNER__LABELED_SHARE."
+        )
     if network == "head":
         return OnKeys(voter, recipe)
     if encoder.kind not in IMAGE_KINDS:

@@ -193,6 +193,22 @@ def test_the_image_network_learns_from_the_images_and_not_from_their_keys(make_e
     assert [reply["label"] for reply in replies] == [each["label"] for each in asked]
 
 
-def test_the_image_network_refuses_other_inputs(make_engine):
-    with pytest.raises(EverlearnError, match="conv reads images, but the encoder is vector"):
-        make_engine(learner={"kind": "pi", "network": "conv"})
+def test_a_backlog_may_leave_no_label_to_replay_for_a_while(make_engine):
+    learner = TEMPORAL | {"unsupervised_weight": 0}
+    options = {"encoder": {"kind": "pixels", "resolution": 8}, "memory": {"capacity": 2}}
+    engine = make_engine(learner=learner | {"width": 0.02, "replays": 1}, **options)
+    early, late = list(tinted(2, seed=0)), list(tinted(30, seed=1))
+    engine.learn([*early, *without("label", tinted(62, seed=2)), *late])
+    assert engine.predict(without("label", early)[0])["label"] in ("red", "green")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"network": "conv"}, "conv reads images, but the encoder is vector"),
+        ({"batch_size": 4}, "needs two labelled rows or more"),
+    ],
+)
+def test_settings_that_cannot_train_are_refused(make_engine, setting, message):
+    with pytest.raises(EverlearnError, match=message):
+        make_engine(learner={"kind": "pi"} | setting)

@@ -38,7 +38,7 @@ class Consistency(GradientLearner):
 
     def __init__(self, voter: Knn, network: Network, recipe: Recipe) -> None:
         self._labeled_slots = labeled_slots(recipe.batch_size, recipe.labeled_share)
-        self._unlabeled_slots = max(1, recipe.batch_size - self._labeled_slots)
+        self._unlabeled_slots = recipe.batch_size - self._labeled_slots
         # So few arrivals at a time earn at most `replays` steps, for which writes have to wait.
         super().__init__(voter, min(self._labeled_slots, self._unlabeled_slots))
         self._recipe = recipe
@@ -124,7 +124,7 @@ class Consistency(GradientLearner):
         fresh = batch.take(batch.classes != NO_CLASS)
         pooled = len(self.memory.pool.index.get(batch.numbers).numbers)
         # Arrivals fill at most half of the labelled slots, so a run of one label is diluted.
-        needed = math.ceil(len(fresh.numbers) / max(1, self._labeled_slots // 2))
+        needed = math.ceil(len(fresh.numbers) / (self._labeled_slots // 2))
         self._earned += self._recipe.replays * (
             len(fresh.numbers) / self._labeled_slots + pooled / self._unlabeled_slots
         )
@@ -137,11 +137,13 @@ class Consistency(GradientLearner):
         if len(self._model.accumulators) > _SLACK * held:
             self._drop_strays()
 
-    def _replay(self, fresh: Examples) -> Generator[None, None, Step]:
+    def _replay(self, fresh: Examples) -> Generator[None, None, Step | None]:
         model, recipe = self._model, self._recipe
         generator = np.random.default_rng([recipe.seed, model.steps])
         wanted = self._labeled_slots - len(fresh.numbers)
         labeled = Examples.join(fresh, self._draw(self.memory.index, wanted, generator))
+        if not len(labeled.numbers):  # a small index may hold only later examples
+            return None
         wanted = self._unlabeled_slots if recipe.unsupervised_weight else 0
         unlabeled = self._draw(self.memory.pool.index, wanted, generator)
         examples = Examples.join(labeled, unlabeled)
@@ -152,7 +154,7 @@ class Consistency(GradientLearner):
         progress = (model.steps + 1) / recipe.ramp_steps
         weight = recipe.unsupervised_weight * ramp_up(progress)
         pace = Pace(weight, recipe.learning_rate * ramp_up(progress / _WARM_UP))
-        batch = Batch(examples.numbers, inputs, targets, max(1, len(labeled.numbers)))
+        batch = Batch(examples.numbers, inputs, targets, len(labeled.numbers))
         losses = yield from model.step(batch, pace)
         if math.isfinite(losses.supervised):
             self._average(inputs)
