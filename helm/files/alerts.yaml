@@ -1,0 +1,164 @@
+# docs/monitoring.md has the runbook. Every selector has `job=~".+"`, which the chart replaces with
+# its own job. Each replica counts every example, so those counts are never summed over replicas.
+groups:
+  - name: everlearn
+    rules:
+      - alert: EverlearnUnavailable
+        expr: |
+          max by (job) (
+            everlearn_ready{job=~".+", everlearn_role!="encoder"}
+            or 0 * up{job=~".+", everlearn_role="replica"}
+          ) == 0
+          or absent(up{job=~".+", everlearn_role="replica"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is ready to answer.
+
+      - alert: EverlearnReplicaNotReady
+        expr: |
+          min by (job, instance) (
+            everlearn_ready{job=~".+", everlearn_role!="encoder"}
+            or up{job=~".+", everlearn_role="replica"}
+          ) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is down or still catching up."
+
+      - alert: EverlearnEncodersDown
+        expr: max by (job) (up{job=~".+", everlearn_role="encoder"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No encode worker is running, so nothing new is learned.
+
+      - alert: EverlearnRestarting
+        expr: |
+          max by (job, instance) (
+            changes(process_start_time_seconds{job=~".+", everlearn_role!=""}[30m])
+          ) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has restarted {{ $value }} times in 30 minutes."
+
+      # A daemon without Kafka reports 0 too, but has no lag series.
+      - alert: EverlearnKafkaDown
+        expr: |
+          max by (job, instance) (everlearn_kafka_up{job=~".+"}) == 0
+          and on (job, instance) (
+            everlearn_consumer_lag_records{job=~".+"} or up{job=~".+", everlearn_role="encoder"}
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Kafka."
+
+      - alert: EverlearnFallingBehind
+        expr: |
+          sum by (job, instance) (everlearn_consumer_lag_records{job=~".+"}) > 1000
+          and sum by (job, instance) (deriv(everlearn_consumer_lag_records{job=~".+"}[10m])) >= 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value | humanize }} records behind, and not gaining."
+
+      - alert: EverlearnTrainingBehind
+        expr: |
+          max by (job, instance) (everlearn_training_lag_changes{job=~".+"}) > 10000
+          and max by (job, instance) (deriv(everlearn_training_lag_changes{job=~".+"}[10m])) >= 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} stores examples faster than it trains on them."
+
+      - alert: EverlearnSlowAnswers
+        expr: |
+          histogram_quantile(0.99, sum by (job, le) (
+            rate(everlearn_prediction_duration_seconds_bucket{job=~".+"}[10m])
+          )) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One answer in a hundred takes over a second.
+
+      - alert: EverlearnRefusingWork
+        expr: |
+          sum by (job, code) (
+            rate(everlearn_errors_total{job=~".+", code=~"overloaded|unavailable"}[5m])
+          ) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Callers are being refused as {{ $labels.code }}."
+
+      - alert: EverlearnDeadLetters
+        expr: sum by (job) (increase(everlearn_dead_letters_total{job=~".+"}[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: Bad events are going to the dead-letter topic.
+
+      - alert: EverlearnAccuracyDropped
+        expr: |
+          (
+            sum by (job) (rate(everlearn_accuracy_correct_total{job=~".+", source="served"}[1d] offset 1h))
+            / sum by (job) (rate(everlearn_accuracy_scored_total{job=~".+", source="served"}[1d] offset 1h))
+            - sum by (job) (rate(everlearn_accuracy_correct_total{job=~".+", source="served"}[1h]))
+            / sum by (job) (rate(everlearn_accuracy_scored_total{job=~".+", source="served"}[1h]))
+          ) > 0.1
+          and max by (job) (increase(everlearn_accuracy_scored_total{job=~".+", source="served"}[1h])) >= 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Served accuracy is over 10 points lower than in the day before.
+
+      # On busy traffic a change passes through the score in seconds, so its peak is what counts.
+      - alert: EverlearnDrift
+        expr: |
+          max by (job, signal) (
+            max_over_time(everlearn_drift_score{job=~".+", signal!="sampled_accuracy"}[30m])
+          ) > 5
+        labels: {severity: info}
+        annotations:
+          summary: "The {{ $labels.signal }} signal has worsened by more than chance explains."
+
+      - alert: EverlearnAbstainingOften
+        expr: |
+          sum by (job) (rate(everlearn_predictions_total{job=~".+", outcome="abstained"}[30m]))
+          / sum by (job) (rate(everlearn_predictions_total{job=~".+", outcome!="error"}[30m])) > 0.2
+          and sum by (job) (increase(everlearn_predictions_total{job=~".+", outcome!="error"}[30m])) >= 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of answers abstain."
+
+      - alert: EverlearnReplicasDisagree
+        expr: |
+          max by (job) (everlearn_examples{job=~".+", kind="labeled"})
+          > 100 + 1.01 * min by (job) (
+            everlearn_examples{job=~".+", kind="labeled", everlearn_role!="encoder"}
+            and on (job, instance) everlearn_ready{job=~".+"} == 1
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A ready replica holds fewer examples than another.
+
+      - alert: EverlearnScrubFailing
+        expr: max by (job, instance) (everlearn_scrub_failing{job=~".+"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Erased data is still on the disk of {{ $labels.instance }}."
+
+      # The series appears with the first failure, which increase() alone would miss.
+      - alert: EverlearnCheckpointFailing
+        expr: |
+          sum by (job, instance) (
+            increase(everlearn_errors_total{job=~".+", code="checkpoint"}[30m]) > 0
+            or everlearn_errors_total{job=~".+", code="checkpoint"}
+            unless everlearn_errors_total{job=~".+", code="checkpoint"} offset 30m
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not write or read a checkpoint."

@@ -1,0 +1,56 @@
+{{/* What all containers share. Takes the root and a role: `replica` or `encoder`. */}}
+{{- define "everlearn.container" -}}
+{{- $values := .root.Values -}}
+{{- $worker := eq .role "encoder" -}}
+{{- $own := $worker | ternary $values.encoders $values.replicas -}}
+{{- $resources := deepCopy $own.resources -}}
+{{- $tag := $values.image.tag | default .root.Chart.AppVersion -}}
+{{- if $own.gpus -}}
+{{- $_ := set $resources "limits" (set ($resources.limits | default dict) $values.gpuResource $own.gpus) -}}
+{{- $tag = printf "%s-gpu" (trimSuffix "-gpu" $tag) -}}
+{{- end -}}
+image: {{ printf "%s:%s" $values.image.repository $tag | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+securityContext: {{- toYaml $values.securityContext | nindent 2 }}
+resources: {{- toYaml $resources | nindent 2 }}
+env:
+  - {name: EVERLEARN_CONFIG, value: /etc/everlearn/everlearn.toml}
+  - name: EVERLEARN_KAFKA__REPLICA
+    valueFrom:
+      fieldRef: {fieldPath: metadata.name}
+  {{- /* With no limit, the daemon would start a thread for each core of the node. */}}
+  {{- if and ($resources.requests).cpu (not ($resources.limits).cpu) (not $values.settings.threads) }}
+  - name: EVERLEARN_THREADS
+    valueFrom:
+      resourceFieldRef: {resource: requests.cpu, divisor: "1"}
+  {{- end }}
+  {{- if not (or $worker $values.auth.allowAnonymous) }}
+  {{- include "everlearn.secretVariable" (list "HTTP__TOKEN" (include "everlearn.tokenSecret" .root) $values.auth.key) }}
+  {{- end }}
+  {{- with $values.kafka }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__SASL_USERNAME" .sasl.existingSecret .sasl.usernameKey) }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__SASL_PASSWORD" .sasl.existingSecret .sasl.passwordKey) }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__SSL_PASSWORD" .clientCertificate.existingSecret .clientCertificate.passwordKey) }}
+  {{- end }}
+  {{- with $values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
+volumeMounts:
+  - {name: data, mountPath: /data}
+  - {name: tmp, mountPath: /tmp}
+  - {name: settings, mountPath: /etc/everlearn, readOnly: true}
+  {{- if $values.kafka.ca.existingSecret }}
+  - {name: kafka-ca, mountPath: /etc/kafka/ca, readOnly: true}
+  {{- end }}
+  {{- if $values.kafka.clientCertificate.existingSecret }}
+  - {name: kafka-client, mountPath: /etc/kafka/client, readOnly: true}
+  {{- end }}
+  {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end -}}
+
+{{/* Takes a setting, a Secret and a key, and gives nothing unless all three are named. */}}
+{{- define "everlearn.secretVariable" -}}
+{{- if and (index . 1) (index . 2) }}
+  - name: EVERLEARN_{{ index . 0 }}
+    valueFrom:
+      secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ index . 2 | quote }}}
+{{- end }}
+{{- end -}}

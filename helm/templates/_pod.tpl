@@ -1,0 +1,129 @@
+{{/* The pod of a replica or an encode worker. Takes the root and a role: `replica` or `encoder`. */}}
+{{- define "everlearn.pod" -}}
+{{- $values := .root.Values -}}
+{{- $worker := eq .role "encoder" -}}
+{{- $own := $worker | ternary $values.encoders $values.replicas -}}
+metadata:
+  labels:
+    {{- include "everlearn.labels" .root | nindent 4 }}
+    app.kubernetes.io/component: {{ .role }}
+    {{- with $values.podLabels }}{{ toYaml . | nindent 4 }}{{ end }}
+  annotations:
+    checksum/settings: {{ include "everlearn.settings" . | sha256sum | quote }}
+    {{- with $values.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  terminationGracePeriodSeconds: 90
+  securityContext: {{- toYaml $values.podSecurityContext | nindent 4 }}
+  {{- with $values.image.pullSecrets }}
+  imagePullSecrets:
+    {{- range . }}
+    - name: {{ . | quote }}
+    {{- end }}
+  {{- end }}
+  {{- with $values.serviceAccountName }}
+  serviceAccountName: {{ . | quote }}
+  {{- end }}
+  {{- with $values.priorityClassName }}
+  priorityClassName: {{ . | quote }}
+  {{- end }}
+  {{- if and $own.gpus $values.runtimeClassName }}
+  runtimeClassName: {{ $values.runtimeClassName | quote }}
+  {{- end }}
+  {{- with $own.nodeSelector }}
+  nodeSelector: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- if or $own.gpus $own.tolerations }}
+  tolerations:
+    {{- if $own.gpus }}
+    - {key: {{ $values.gpuResource | quote }}, operator: Exists, effect: NoSchedule}
+    {{- end }}
+    {{- with $own.tolerations }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- end }}
+  affinity:
+    {{- if $own.affinity }}
+    {{- toYaml $own.affinity | nindent 4 }}
+    {{- else }}
+    podAntiAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          podAffinityTerm:
+            topologyKey: kubernetes.io/hostname
+            labelSelector:
+              matchLabels:
+                {{- include "everlearn.selector" .root | nindent 16 }}
+                app.kubernetes.io/component: {{ .role }}
+    {{- end }}
+  {{- if $own.restoreFromPeer }}
+  initContainers:
+    - name: restore
+      command:
+        - sh
+        - -c
+        # The first replica of a new release has no peer. Any other failure is tried again.
+        - |
+          everlearn restore "$0" --if-empty && exit
+          case "$EVERLEARN_KAFKA__REPLICA" in *-0) ;; *) exit 1 ;; esac
+          everlearn status --url "$0" >/dev/null 2>&1 && exit 1
+          echo "No peer is ready, so the first replica starts from the topic."
+        - http://{{ include "everlearn.name" .root }}:{{ $values.service.port }}
+      {{- include "everlearn.container" . | nindent 6 }}
+  {{- end }}
+  containers:
+    - name: everlearn
+      args: [{{ $worker | ternary "encode" "serve" }}]
+      {{- include "everlearn.container" . | nindent 6 }}
+      ports:
+        - {name: http, containerPort: 8080}
+      startupProbe:
+        httpGet: {path: /healthz, port: http}
+        periodSeconds: 5
+        timeoutSeconds: 5
+        failureThreshold: {{ div (add $values.startupSeconds 4) 5 }}
+      livenessProbe:
+        httpGet: {path: /healthz, port: http}
+        periodSeconds: 15
+        timeoutSeconds: 10
+        failureThreshold: 4
+      readinessProbe:
+        httpGet: {path: /readyz, port: http}
+        periodSeconds: 5
+        timeoutSeconds: 5
+      {{- if not $worker }}
+      lifecycle:
+        # The Service goes on sending requests for a moment after a pod is told to stop.
+        preStop:
+          exec: {command: [sleep, "5"]}
+      {{- end }}
+  volumes:
+    - name: settings
+      configMap:
+        name: {{ include "everlearn.name" .root }}
+        items:
+          - {key: {{ .role }}.toml, path: everlearn.toml}
+    - {name: tmp, emptyDir: {}}
+    {{- if $worker }}
+    - {name: data, emptyDir: {}}
+    {{- end }}
+    {{- with $values.kafka.ca }}
+    {{- if .existingSecret }}
+    - name: kafka-ca
+      secret:
+        secretName: {{ .existingSecret | quote }}
+        items:
+          - {key: {{ .key | quote }}, path: ca.crt}
+    {{- end }}
+    {{- end }}
+    {{- with $values.kafka.clientCertificate }}
+    {{- if .existingSecret }}
+    - name: kafka-client
+      secret:
+        secretName: {{ .existingSecret | quote }}
+        items:
+          - {key: {{ .certificateKey | quote }}, path: tls.crt}
+          - {key: {{ .privateKeyKey | quote }}, path: tls.key}
+    {{- end }}
+    {{- end }}
+    {{- with $values.extraVolumes }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end -}}

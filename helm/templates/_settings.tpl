@@ -1,0 +1,62 @@
+{{/* The settings file. Takes the root and a role: `replica` or `encoder`. */}}
+{{- define "everlearn.settings" -}}
+{{- $values := .root.Values -}}
+{{- $worker := eq .role "encoder" -}}
+{{- $own := $worker | ternary $values.encoders $values.replicas -}}
+{{- $settings := deepCopy $values.settings -}}
+{{- $kafka := $settings.kafka | default dict -}}
+
+{{- if not (or $worker (hasKey $kafka "dead_letters")) -}}
+{{- $_ := set $kafka "dead_letters" "first" -}}
+{{- end -}}
+{{- if $values.kafka.ca.existingSecret -}}
+{{- $_ := set $kafka "ssl_cafile" "/etc/kafka/ca/ca.crt" -}}
+{{- end -}}
+{{- if $values.kafka.clientCertificate.existingSecret -}}
+{{- $_ := set $kafka "ssl_certfile" "/etc/kafka/client/tls.crt" -}}
+{{- $_ := set $kafka "ssl_keyfile" "/etc/kafka/client/tls.key" -}}
+{{- end -}}
+{{- $_ := set $settings "kafka" $kafka -}}
+
+{{- /* `auto` would hide a missing driver by running on the CPU. */ -}}
+{{- if and $own.gpus (not $settings.device) -}}
+{{- $_ := set $settings "device" "cuda" -}}
+{{- end -}}
+
+{{- /* A worker serves only health and metrics, so it is not given the token. */ -}}
+{{- $http := $settings.http | default dict -}}
+{{- $_ := set $http "allow_anonymous" (or $worker $values.auth.allowAnonymous) -}}
+{{- $_ := set $settings "http" $http -}}
+{{- toToml $settings -}}
+{{- end -}}
+
+{{/* Refuses values that would install, and then fail or quietly go wrong. */}}
+{{- define "everlearn.check" -}}
+{{- $kafka := .Values.settings.kafka | default dict -}}
+{{- $protocol := $kafka.security_protocol | default "PLAINTEXT" -}}
+{{- if and (gt (int .Values.replicas.count) 1) (not $kafka.bootstrap_servers) -}}
+{{- fail "Without Kafka, each replica would learn different examples. Set settings.kafka.bootstrap_servers, or replicas.count to 1." -}}
+{{- end -}}
+{{- if and .Values.encoders.enabled (not (and $kafka.bootstrap_servers $kafka.encoded_topic)) -}}
+{{- fail "Encode workers need settings.kafka.bootstrap_servers and settings.kafka.encoded_topic." -}}
+{{- end -}}
+{{- if and .Values.auth.allowAnonymous .Values.auth.existingSecret -}}
+{{- fail "Set auth.existingSecret or auth.allowAnonymous, not both." -}}
+{{- end -}}
+{{- if and .Values.kafka.sasl.existingSecret (not (hasPrefix "SASL" $protocol)) -}}
+{{- fail "kafka.sasl needs settings.kafka.security_protocol to be SASL_SSL or SASL_PLAINTEXT." -}}
+{{- end -}}
+{{- if and (or .Values.kafka.ca.existingSecret .Values.kafka.clientCertificate.existingSecret) (not (hasSuffix "SSL" $protocol)) -}}
+{{- fail "kafka.ca and kafka.clientCertificate need settings.kafka.security_protocol to be SSL or SASL_SSL." -}}
+{{- end -}}
+{{- with .Values.encoders -}}
+{{- if and .enabled .autoscaling.enabled -}}
+{{- if not (or .autoscaling.cpuUtilization .autoscaling.metrics) -}}
+{{- fail "Autoscaling needs encoders.autoscaling.cpuUtilization or encoders.autoscaling.metrics." -}}
+{{- end -}}
+{{- if and .autoscaling.cpuUtilization (not (or (.resources.requests).cpu (.resources.limits).cpu)) -}}
+{{- fail "Autoscaling by CPU needs encoders.resources.requests.cpu." -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

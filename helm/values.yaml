@@ -1,0 +1,133 @@
+image:
+  # No image is published: build the Dockerfile and push it to your own registry.
+  repository: everlearn
+  # Empty means the chart's appVersion. Pods with GPUs take this tag with "-gpu" added.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Any setting of docs/settings.md, nested as in its TOML file, for replicas and encode workers alike.
+# Secrets, paths and the HTTP address belong to the chart.
+#   kafka:
+#     bootstrap_servers: [kafka:9092]
+#   ledger:
+#     max_age: 90d
+settings: {}
+
+auth:
+  # The Secret that holds the bearer token. Empty makes one, which upgrades keep.
+  existingSecret: ""
+  key: token
+  # No token at all, for a cluster where something else guards the port.
+  allowAnonymous: false
+
+# Existing Secrets for Kafka. Set settings.kafka.security_protocol to match.
+kafka:
+  sasl:
+    existingSecret: ""
+    # Empty takes the name from settings.kafka.sasl_username.
+    usernameKey: username
+    passwordKey: password
+  # The authority that signed the brokers' certificates, where the system's will not do.
+  ca:
+    existingSecret: ""
+    key: ca.crt
+  clientCertificate:
+    existingSecret: ""
+    certificateKey: tls.crt
+    privateKeyKey: tls.key
+    # For a private key that is encrypted.
+    passwordKey: ""
+
+replicas:
+  # More than one needs Kafka.
+  count: 1
+  # A replica with an empty volume starts from a ready peer's backup.
+  restoreFromPeer: false
+  # For the models, the ledger, and the two copies of it that a scrub makes.
+  storage:
+    size: 20Gi
+    # Empty means the cluster's default. Choose a block volume, not NFS.
+    className: ""
+  gpus: 0  # or 1: a process uses one
+  # Threads follow the CPU limit, or else the request.
+  resources:
+    requests: {cpu: 2, memory: 4Gi}
+  nodeSelector: {}
+  tolerations: []
+  # Empty prefers a node of its own for each pod.
+  affinity: {}
+
+# Stateless `everlearn encode` workers. They need settings.kafka.encoded_topic.
+encoders:
+  enabled: false
+  count: 2
+  autoscaling:
+    enabled: false
+    minReplicas: 1
+    # Workers beyond the examples topic's partitions have nothing to do.
+    maxReplicas: 4
+    # Per cent of the CPU request. Null leaves the decision to `metrics`.
+    cpuUtilization: 70
+    # More entries for the HorizontalPodAutoscaler, such as lag from a metrics adapter.
+    metrics: []
+  gpus: 0  # or 1: a process uses one
+  resources:
+    requests: {cpu: 2, memory: 2Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+
+# How long a pod may take to download its model and read its ledger.
+startupSeconds: 1800
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+monitoring:
+  # These two need the Prometheus Operator. `labels` are for its selectors.
+  serviceMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # Names of alerts to leave out.
+    disabled: []
+  # A ConfigMap for Grafana's sidecar. One release's copy serves all releases.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+# The rest applies to replicas and encode workers alike.
+gpuResource: nvidia.com/gpu
+runtimeClassName: ""  # for pods with GPUs
+priorityClassName: ""
+serviceAccountName: ""
+podLabels: {}
+podAnnotations: {}
+extraEnv: []  # such as HF_TOKEN from a Secret
+extraVolumes: []
+extraVolumeMounts: []
+
+# Together these meet the `restricted` Pod Security level.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}

@@ -1,0 +1,31 @@
+import re
+
+import yaml
+
+from everlearn.daemon.metrics import Metrics
+from support.deploy import CHART, ROOT, needs, run
+
+RULES = CHART / "files/alerts.yaml"
+CASES = ROOT / "tests/deploy/alerts.yaml"
+ALERTS = [rule["alert"] for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]]
+
+
+@needs("promtool")
+def test_promtool_passes_the_rules_and_their_cases():
+    run("promtool", "check", "rules", RULES)
+    run("promtool", "test", "rules", CASES)
+
+
+def test_every_alert_fires_in_some_case():
+    assert set(re.findall(r'alertname="(\w+)"', CASES.read_text())) == set(ALERTS)
+
+
+def test_every_alert_is_in_the_runbook():
+    page = (ROOT / "docs/monitoring.md").read_text()
+    assert re.findall(r"^\| `(Everlearn\w+)`", page, re.MULTILINE) == ALERTS
+
+
+def test_the_rules_name_only_metrics_that_exist():
+    families = {family.name for family in Metrics().registry.collect()}
+    named = re.findall(r"(\w+?)(?:_total|_bucket)?\{job", RULES.read_text())
+    assert set(named) - families == {"up"}

@@ -1,0 +1,212 @@
+import json
+import math
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from everlearn.daemon.config import load_settings
+from support.deploy import CHART, FORMS, ROOT, needs, render, run, values_of
+
+pytestmark = needs("helm")
+
+KAFKA = {"bootstrap_servers": ["kafka:9092"]}
+
+
+def pod_of(resources, role):
+    key = {
+        "replica": ("StatefulSet", "everlearn"),
+        "encoder": ("Deployment", "everlearn-encoder"),
+    }[role]
+    return resources[key]["spec"]["template"]
+
+
+@pytest.fixture
+def settings_in(tmp_path, monkeypatch):
+    """Loads a pod's settings, with its files under a folder. A secret's value is NAME/KEY."""
+
+    def load(resources, role):
+        pod = pod_of(resources, role)["spec"]
+        (container,) = pod["containers"]
+        volumes = {volume["name"]: volume for volume in pod["volumes"]}
+        for mount in container["volumeMounts"]:
+            volume = volumes.get(mount["name"], {})
+            folder = tmp_path / mount["mountPath"].lstrip("/")
+            folder.mkdir(parents=True, exist_ok=True)
+            for item in volume.get("secret", {}).get("items", []):
+                secret = volume["secret"]["secretName"]
+                (folder / item["path"]).write_text(f"{secret}/{item['key']}")
+            for item in volume.get("configMap", {}).get("items", []):
+                text = resources["ConfigMap", volume["configMap"]["name"]]["data"][item["key"]]
+                (folder / item["path"]).write_text(text.replace('"/etc/', f'"{tmp_path}/etc/'))
+
+        def value_of(variable):
+            match variable.get("valueFrom"):
+                case {"secretKeyRef": secret}:
+                    return f"{secret['name']}/{secret['key']}"
+                case {"fieldRef": {"fieldPath": "metadata.name"}}:
+                    return "everlearn-1"
+                case {"resourceFieldRef": {"resource": "requests.cpu"}}:
+                    return str(math.ceil(container["resources"]["requests"]["cpu"]))
+            return variable["value"].replace("/etc/", f"{tmp_path}/etc/")
+
+        with monkeypatch.context() as patch:
+            patch.delenv("EVERLEARN_THREADS")
+            for variable in container["env"]:
+                patch.setenv(variable["name"], value_of(variable))
+            return load_settings()
+
+    return load
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_chart_lints(form):
+    run("helm", "lint", "--strict", CHART, "-f", values_of(form))
+
+
+def test_the_chart_is_of_the_projects_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
+
+
+def test_the_default_form_has_a_token_and_as_many_threads_as_it_requests(settings_in):
+    resources = render()
+    settings = settings_in(resources, "replica")
+    assert settings.http.token.get_secret_value() == "everlearn-token/token"
+    assert resources["Secret", "everlearn-token"]["data"]["token"]
+    assert (settings.http.allow_anonymous, settings.threads, settings.device) == (False, 2, "auto")
+
+
+def test_an_anonymous_release_has_no_token(settings_in):
+    resources = render(values={"auth": {"allowAnonymous": True}})
+    http = settings_in(resources, "replica").http
+    assert (http.token, http.allow_anonymous) == (None, True)
+    assert "Secret" not in {kind for kind, _ in resources}
+
+
+def test_the_gpu_form_insists_on_its_gpu(settings_in):
+    resources = render("gpu")
+    (container,) = pod_of(resources, "replica")["spec"]["containers"]
+    assert container["resources"]["limits"] == {"memory": "8Gi", "nvidia.com/gpu": 1}
+    assert container["image"].endswith("-gpu")
+    settings = settings_in(resources, "replica")
+    assert (settings.device, settings.encoder.kind) == ("cuda", "image")
+
+
+def test_only_the_pods_with_a_gpu_take_the_gpu_image(settings_in):
+    resources = render("scaled", {"encoders": {"gpus": 1}, "image": {"tag": "7"}})
+    for role, image, device in [("replica", "7", "auto"), ("encoder", "7-gpu", "cuda")]:
+        assert pod_of(resources, role)["spec"]["containers"][0]["image"] == f"everlearn:{image}"
+        assert settings_in(resources, role).device == device
+
+
+def test_the_scaled_forms_settings_load(settings_in):
+    resources = render("scaled")
+    replica, encoder = settings_in(resources, "replica"), settings_in(resources, "encoder")
+    for settings in (replica, encoder):
+        assert settings.kafka.bootstrap_servers == ["kafka-1:9093", "kafka-2:9093"]
+        assert settings.kafka.encoded_topic == "everlearn.encoded"
+        assert settings.kafka.replica == "everlearn-1"
+        assert settings.kafka.sasl_username == "everlearn-kafka-user/username"
+        assert settings.kafka.sasl_password.get_secret_value() == "everlearn-kafka-user/password"
+        assert settings.kafka.ssl_cafile.read_text() == "kafka-ca/ca.crt"
+    assert (replica.memory.capacity, replica.ledger.max_age) == (2_000_000, 90 * 86400)
+    assert (replica.kafka.dead_letters, encoder.kafka.dead_letters) == ("first", True)
+    assert replica.http.token.get_secret_value() == "everlearn-api/token"
+    assert (encoder.http.token, encoder.http.allow_anonymous) == (None, True)
+
+
+def test_a_client_certificate_and_awkward_values_reach_the_daemon(settings_in):
+    kafka = KAFKA | {"security_protocol": "SSL", "group_id": 'a "b"\nü', "dead_letters": False}
+    values = {
+        "settings": {
+            "kafka": kafka | {"api_version": 2.3},
+            "ledger": {"max_examples": 123_456_789, "max_age": None},
+            "learner": {"learning_rate": 3e-5, "trained_layers": 2},
+        },
+        "kafka": {"clientCertificate": {"existingSecret": "me", "passwordKey": "phrase"}},
+        "replicas": {"resources": {"limits": {"cpu": 3}}},
+    }
+    settings = settings_in(render(values=values), "replica")
+    assert settings.kafka.ssl_certfile.read_text() == "me/tls.crt"
+    assert settings.kafka.ssl_keyfile.read_text() == "me/tls.key"
+    assert settings.kafka.ssl_password.get_secret_value() == "me/phrase"
+    assert (settings.kafka.group_id, settings.kafka.api_version) == ('a "b"\nü', "2.3")
+    assert settings.kafka.dead_letters is False
+    assert (settings.ledger.max_examples, settings.ledger.max_age) == (123_456_789, None)
+    assert (settings.learner.learning_rate, settings.learner.trained_layers) == (3e-5, 2)
+    assert settings.threads is None  # the daemon finds the limit itself
+
+
+def test_a_change_of_settings_restarts_the_pods_and_one_of_count_does_not():
+    before = pod_of(render("scaled"), "replica")
+    assert pod_of(render("scaled", {"replicas": {"count": 5}}), "replica") == before
+    changed = render("scaled", {"settings": {"log": {"level": "debug"}}})
+    assert pod_of(changed, "replica")["metadata"] != before["metadata"]
+
+
+def test_requests_reach_replicas_only_and_prometheus_reaches_all_pods():
+    resources = render("scaled")
+
+    def reached(service):
+        selector = resources["Service", service]["spec"]["selector"].items()
+        labels = {r: pod_of(resources, r)["metadata"]["labels"] for r in ("replica", "encoder")}
+        return [role for role in labels if selector <= labels[role].items()]
+
+    wanted = resources["ServiceMonitor", "everlearn"]["spec"]["selector"]["matchLabels"].items()
+    (monitored,) = [
+        name
+        for (kind, name), resource in resources.items()
+        if kind == "Service" and wanted <= resource["metadata"]["labels"].items()
+    ]
+    assert (reached("everlearn"), reached(monitored)) == (["replica"], ["replica", "encoder"])
+
+
+def test_a_release_alerts_on_its_own_job_only():
+    resources = render("scaled", {"monitoring": {"alerts": {"disabled": ["EverlearnDrift"]}}})
+    (endpoint,) = resources["ServiceMonitor", "everlearn"]["spec"]["endpoints"]
+    (job,) = [r["replacement"] for r in endpoint["relabelings"] if r["targetLabel"] == "job"]
+    spec = resources["PrometheusRule", "everlearn"]["spec"]
+    rules = spec["groups"][0]["rules"]
+    (group,) = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]
+    assert {r["alert"] for r in group["rules"]} - {r["alert"] for r in rules} == {"EverlearnDrift"}
+    for rule in rules:
+        assert rule["expr"].count("{") == rule["expr"].count(f'{{job="{job}"') > 0
+
+
+def test_the_dashboard_arrives_unchanged():
+    text = render("scaled")["ConfigMap", "everlearn-dashboard"]["data"]["everlearn.json"]
+    assert json.loads(text) == json.loads((CHART / "files/dashboard.json").read_text())
+
+
+def test_long_release_names_stay_short_enough_and_apart():
+    first, second = (render("scaled", release="x" * 52 + end) for end in "ab")
+    assert not first.keys() & second.keys()
+    for kind, name in first:
+        assert len(name) <= (52 if kind == "StatefulSet" else 63)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ("replicaCount=2", "replicaCount"),
+        ("replicas.count=two", "count"),
+        ("replicas.gpus=2", "gpus"),
+        ("replicas.storage.size=20GB", "size"),
+        ("settings.http.token=secret", "token"),
+        ("settings.kafka.sasl_password=secret", "sasl_password"),
+        ("settings.state_dir=/elsewhere", "state_dir"),
+        ("replicas.count=2", "each replica would learn different examples"),
+        ("encoders.enabled=true,settings.kafka.bootstrap_servers=a:1", "encoded_topic"),
+        ("auth.allowAnonymous=true,auth.existingSecret=a", "not both"),
+        ("kafka.sasl.existingSecret=a", "SASL_SSL or SASL_PLAINTEXT"),
+        ("kafka.ca.existingSecret=a", "SSL or SASL_SSL"),
+        ("monitoring.alerts.enabled=true,monitoring.alerts.disabled={Drift}", "not an alert"),
+    ],
+)
+def test_bad_values_are_refused_with_their_cause(values, cause):
+    command = ["helm", "template", CHART, "--set", values]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert cause in result.stderr

@@ -1,0 +1,55 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from everlearn.daemon.config import load_settings
+from support.deploy import ROOT, needs, run
+
+pytestmark = needs("docker-compose")
+
+
+@pytest.fixture(scope="module")
+def services():
+    env = os.environ | {"EVERLEARN_HTTP__TOKEN": "secret"}
+    text = run("docker-compose", "config", "--format", "json", cwd=ROOT, env=env)
+    return json.loads(text)["services"]
+
+
+def mounts(service):
+    """The files that a service sees, by its own path for them."""
+    return {v["target"]: Path(v["source"]) for v in service["volumes"] if v["type"] == "bind"}
+
+
+def test_every_port_is_on_loopback_and_every_mounted_file_exists(services):
+    for service in services.values():
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+        assert all(path.is_file() for path in mounts(service).values())
+
+
+def test_the_daemons_settings_load_and_name_the_brokers_listener(services, monkeypatch):
+    for name, value in services["everlearn"]["environment"].items():
+        monkeypatch.setenv(name, value)
+    settings = load_settings()
+    assert settings.http.token.get_secret_value() == "secret"
+    (server,) = settings.kafka.bootstrap_servers
+    assert f"://{server}," in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+
+@needs("promtool")
+def test_prometheus_accepts_its_files(services, tmp_path):
+    for target, source in mounts(services["prometheus"]).items():
+        shutil.copy(source, tmp_path / Path(target).name)
+    assert "rules found" in run("promtool", "check", "config", tmp_path / "prometheus.yml")
+
+
+def test_grafana_looks_where_the_dashboard_is(services):
+    files = mounts(services["grafana"])
+    home = services["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+    assert files[home] == ROOT / "helm/files/dashboard.json"
+    provisioned = files["/etc/grafana/provisioning/dashboards/everlearn.yaml"]
+    (provider,) = yaml.safe_load(provisioned.read_text())["providers"]
+    assert Path(home).parent == Path(provider["options"]["path"])
