@@ -35,7 +35,7 @@ _FULL_NAMES = {  # for a plot of one panel, which has the room
 }
 _SPARE_COLORS = ("#6a3fb5", "#7d8c00", "#d12d6c", "#00767f", "#222222")
 _INK = "#33373d"
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,  # a user's names are text, even with a dollar sign in them
     "font.size": 10,
     "axes.spines.top": False,
@@ -51,7 +51,7 @@ _STYLE: Any = {
     "ytick.left": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
-_DPI = 120
+DPI = 120
 _LABEL_GAP = 0.062  # of a panel's height
 
 
@@ -63,7 +63,7 @@ def draw(runs: Sequence[Run], seen_only: bool) -> Figure:
     columns = min(len(panels), 2)
     rows = math.ceil(len(panels) / columns)
     size = (9, 4.8) if len(panels) == 1 else (11.5, 3.4 * rows + 0.3)
-    figure = Figure(figsize=size, dpi=_DPI, layout="constrained")
+    figure = Figure(figsize=size, dpi=DPI, layout="constrained")
     for place, ((data, schedule), learners) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, columns, place + 1, title=printable(f"{data}, {schedule}"))
         ends = {
@@ -87,7 +87,7 @@ def draw(runs: Sequence[Run], seen_only: bool) -> Figure:
 
 
 def write_plot(runs: Sequence[Run], seen_only: bool, path: Path) -> None:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(), replacing(path) as file:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(), replacing(path) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         draw(runs, seen_only).savefig(file, format="png")
 

@@ -42,8 +42,8 @@ def write_report(settings: Settings, path: Path, **results: Any) -> None:
     report = {
         "command": shlex.join(["everlearn-bench", *sys.argv[1:]]),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "hardware": _hardware(settings),
-        "versions": _versions(),
+        "hardware": hardware_of(settings),
+        "versions": versions_in_use(),
     }
     with replacing(path) as file:
         file.write(json.dumps(report | results, indent=1).encode())
@@ -80,7 +80,7 @@ def _shown(figure: Spread | None) -> str:
     return f"{100 * figure.mean:4.1f}{band}"
 
 
-def _hardware(settings: Settings) -> dict[str, Any]:
+def hardware_of(settings: Settings) -> dict[str, Any]:
     import torch
 
     from ..models.device import choose_device, usable_cores
@@ -99,7 +99,7 @@ def _hardware(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _versions() -> dict[str, str]:
+def versions_in_use() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):

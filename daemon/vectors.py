@@ -1,11 +1,13 @@
 """Checks a vector and packs it as little-endian 32-bit floats."""
 
+import binascii
 import functools
 import struct
 import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .errors import invalid
 
@@ -24,7 +26,18 @@ _SIZES = bytes(
 
 
 def pack(numbers: Any, dimensions: int | None) -> bytes:
+    if isinstance(numbers, str):
+        numbers = _from_base64(numbers)
     return _pack_usual(numbers, dimensions) or _pack_carefully(numbers, dimensions)
+
+
+def _from_base64(text: str) -> NDArray[np.float32]:
+    try:
+        return np.frombuffer(binascii.a2b_base64(text, strict_mode=True), FLOAT)
+    except ValueError:
+        raise invalid(
+            '"vector" must be a flat array of numbers, or little-endian 32-bit floats in base64.'
+        ) from None
 
 
 def _pack_usual(numbers: Any, dimensions: int | None) -> bytes | None:

@@ -13,7 +13,7 @@ from rich.table import Table
 
 from ...daemon.cli import output
 from ...daemon.logs import printable
-from ..plots import _DPI, _STYLE
+from ..plots import DPI, STYLE
 from ..results import Spread
 from ..storage import replacing
 from .results import Result
@@ -62,8 +62,8 @@ def _row(runs: list[Result], baseline: list[Result] | None) -> list[str]:
 
 def write_plot(name: str, results: Sequence[Result], along: str, path: Path) -> None:
     groups = _grouped(results)
-    with matplotlib.rc_context(_STYLE), replacing(path) as file:
-        figure = Figure(figsize=(7, 3.6 * len(groups)), dpi=_DPI, layout="constrained")
+    with matplotlib.rc_context(STYLE), replacing(path) as file:
+        figure = Figure(figsize=(7, 3.6 * len(groups)), dpi=DPI, layout="constrained")
         for place, (share, learners) in enumerate(groups.items(), 1):
             axes = figure.add_subplot(len(groups), 1, place, title=_title(name, share))
             for runs in learners.values():

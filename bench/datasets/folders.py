@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...daemon.demo.data import _example
+from ...daemon.demo.data import labeled_example
 from ...daemon.errors import RequestError
 from ...daemon.files import FileError, read_rows
 from ...daemon.messages import Parser
@@ -45,7 +45,7 @@ def _rows(path: Path) -> tuple[str, Part]:
     inputs, labels = [], []
     for row in read_rows(path, need_label=True):
         try:
-            value, label = _example(parser, row)
+            value, label = labeled_example(parser, row)
         except RequestError as error:
             raise DataError(f"{path}, line {row.line}: {error}") from error
         inputs.append(value)

@@ -47,10 +47,11 @@ class Clusters:
         """From the same clusters, and never learned."""
         return self._rows(_QUERIES, 0, count)[0]
 
-    def messages(self, start: int, stop: int) -> Iterator[bytes]:
+    def messages(self, start: int, stop: int, packed: bool = False) -> Iterator[bytes]:
         vectors, classes = self.examples(start, stop)
         for row, vector, number in zip(range(start, stop), vectors, classes.tolist(), strict=True):
-            message = {"id": hashed_id(row), "vector": vector, "label": f"class-{number}"}
+            value = base64.b64encode(vector.astype("<f4")).decode() if packed else vector
+            message = {"id": hashed_id(row), "vector": value, "label": f"class-{number}"}
             yield orjson.dumps(message, option=orjson.OPT_SERIALIZE_NUMPY)
 
     def nearest(self, queries: Vectors, size: int, k: int) -> list[list[str]]:

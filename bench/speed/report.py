@@ -9,7 +9,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from ..report import _hardware, _versions, write_report
+from ..report import hardware_of, versions_in_use, write_report
 from ..storage import replacing
 from .figures import Figure, Missing
 from .trial import Trial
@@ -32,7 +32,7 @@ _THREAD_VARIABLES = (
 
 
 def write(trial: Trial, parts: Mapping[str, Sequence[Figure]]) -> None:
-    hardware, versions = _machine(trial), _versions()
+    hardware, versions = _machine(trial), versions_in_use()
     for package in _PEERS:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
@@ -105,4 +105,4 @@ def _machine(trial: Trial) -> dict[str, Any]:
         words = set(Path("/proc/cpuinfo").read_text().split())
         features = {name: bool(flags & words) for name, flags in _FEATURES.items()}
     variables = {name: os.environ[name] for name in _THREAD_VARIABLES if name in os.environ}
-    return _hardware(trial.settings) | {"features": features, "variables": variables}
+    return hardware_of(trial.settings) | {"features": features, "variables": variables}

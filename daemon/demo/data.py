@@ -71,7 +71,7 @@ def _read(
     highest = None
     for row in rows:
         try:
-            value, label = _example(parser, row)
+            value, label = labeled_example(parser, row)
         except RequestError as error:
             skipped += 1
             if skipped <= _SHOWN_PROBLEMS:
@@ -80,7 +80,7 @@ def _read(
         if not examples:  # the first example decides what the others must be
             settings = settings.model_copy(update={"encoder": _fitting(settings.encoder, value)})
             parser = Parser(settings.encoder, settings.limits)
-            value, label = _example(parser, row)  # an image is reduced to suit its encoder
+            value, label = labeled_example(parser, row)  # an image is reduced to suit its encoder
         if highest and value.digest > highest:
             continue
         examples[value.digest] = _lighter(value), label
@@ -96,7 +96,7 @@ def _read(
     return settings, list(examples.values()), files
 
 
-def _example(parser: Parser, row: Row) -> tuple[Input, str]:
+def labeled_example(parser: Parser, row: Row) -> tuple[Input, str]:
     event = parser.event(RequestError("invalid_input", row.error) if row.error else row.fields)
     if not isinstance(event, Upsert) or event.input is None or event.label is None:
         raise RequestError("invalid_input", "It is not a labelled example.")

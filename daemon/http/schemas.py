@@ -15,7 +15,7 @@ class _WithInput(BaseModel):
     id: str | int | None = None
     text: str | None = None
     image: str | None = Field(None, description="Base64 PNG, JPEG or WebP, or a data URI.")
-    vector: list[float] | None = None
+    vector: list[float] | str | None = None
     context: str | None = Field(None, description="With `question`, for question answering.")
     question: str | None = None
     subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
