@@ -1,5 +1,6 @@
 """Seeded vectors that resemble sentence embeddings. docs/speed.md gives the recipe."""
 
+import base64
 from collections.abc import Iterator
 
 import numpy as np

@@ -15,11 +15,10 @@ _WARM_VECTORS = 2000
 def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
     clusters, warm = Clusters(), min(_WARM_VECTORS, count)
     messages = list(clusters.messages(0, warm + count))
-    with trial.daemon(SETTINGS) as daemon:
-        daemon.start()
-        load.learn(daemon, messages[:warm])
-        learning = load.learn(daemon, messages[warm:])
+    learning = _over_http(trial, messages, warm)
     ours = count / learning.acknowledged
+    packed = list(clusters.messages(0, warm + count, packed=True))
+    ours_packed = count / _over_http(trial, packed, warm).acknowledged
 
     theirs: Value
     if missing := absent("vowpalwabbit"):
@@ -34,10 +33,18 @@ def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
             "Learning over HTTP, until acknowledged", ours, "vectors/s", note=f"{count:,} vectors"
         ),
         Figure("Learning over HTTP, until idle", count / learning.idle, "vectors/s"),
+        Figure("Learning over HTTP, in base64", ours_packed, "vectors/s"),
         _over_kafka(trial, messages, warm, kafka),
         Figure("Vowpal Wabbit", theirs, "vectors/s", note=note),
         ratio("Learning over HTTP to Vowpal Wabbit", ours, theirs, Goal("at least", 3)),
     ]
+
+
+def _over_http(trial: Trial, messages: list[bytes], warm: int) -> load.Learning:
+    with trial.daemon(SETTINGS) as daemon:
+        daemon.start()
+        load.learn(daemon, messages[:warm])
+        return load.learn(daemon, messages[warm:])
 
 
 def _over_kafka(trial: Trial, messages: list[bytes], warm: int, address: str | None) -> Figure:

@@ -1,3 +1,4 @@
+import base64
 import hashlib
 import json
 
@@ -142,3 +143,21 @@ def test_a_vector_of_any_length_keeps_its_digest(dimensions):
     expected = hashlib.blake2b(vector.tobytes(), digest_size=16).digest()
     for given_as in (vector, vector.tolist(), vector.astype(">f8")):
         assert parser.request({"vector": given_as}).input.digest == expected
+
+
+def test_a_vector_in_base64_is_the_same_example_as_its_numbers():
+    parser = Parser(EncoderSettings(kind="vector", dimensions=3), LimitSettings())
+
+    def packed(*numbers):
+        return {"vector": base64.b64encode(np.array(numbers, "<f4")).decode()}
+
+    assert parser.event(packed(0.5, -2, 3)).id == parser.event({"vector": [0.5, -2, 3]}).id
+    for message, cause in [
+        (packed(1, 2), "has 2 numbers"),
+        (packed(1, np.nan, 2), "not finite"),
+        (packed(0, 0, 0), "all zero"),
+        ({"vector": "AAA="}, "base64"),
+        ({"vector": "[1, 2, 3]"}, "flat array"),
+    ]:
+        with pytest.raises(RequestError, match=cause):
+            parser.event(message)
