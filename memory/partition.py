@@ -33,7 +33,7 @@ class Partition(NamedTuple):
 
 
 def cells_for(keys: int) -> int:
-    return max(1, min(int(2 * math.sqrt(keys)), keys // SAMPLE_PER_CELL))
+    return max(1, min(math.isqrt(keys), keys // SAMPLE_PER_CELL))
 
 
 def find_partition(sample: Units, cells: int) -> Generator[None, None, Partition]:

@@ -17,7 +17,7 @@ _DEAD_SHARE = 0.25
 _GROWTH = 4  # a partition serves until the index has grown this many times
 _NEW_SHARE = 0.5  # of keys, after which recall is measured again
 _STEP = 512
-_RECALL, _NEIGHBORS, _QUERIES, _FEWEST_PROBES = 0.98, 32, 128, 6
+_RECALL, _NEIGHBORS, _QUERIES, _FEWEST_PROBES = 0.98, 32, 128, 4
 
 
 class IndexUpkeep:
