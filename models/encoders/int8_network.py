@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from .bert import Bert, Block, Linear, blocks_of, split_evenly
@@ -19,7 +20,12 @@ from .int8 import roles_of, round_linear
 from .packed import PackedNetwork
 from .pooling import Pooling
 
-FEWEST_TOKENS = 7  # a shorter text is too unlike the samples, and runs in fp32
+Floats = NDArray[np.floating[Any]]
+
+# Rounding errors fade over a text's tokens, unless there are few of them or their vectors cancel
+# each other out, as in "thank you so very much". Such a text runs in fp32.
+_FEWEST_TOKENS = 8
+_LEAST_SUBSTANCE = 13.0
 
 _PASS_TOKENS = 96  # more would not fit in a core's cache
 _ROUND_TOKENS = 4096  # for each thread: the tokens whose vectors are held until they are pooled
@@ -37,7 +43,8 @@ class Int8Network:
         self._threads = torch.get_num_threads()
         blocks = [np.array([ids]) for ids in samples]
         inputs: dict[Linear, Tensor] = {}
-        self._fp32.run(blocks, inputs)
+        tokens = self._fp32.run(blocks, inputs).numpy()
+        self._usual_square = np.median(_squared_means(tokens, _lengths(samples)))
         graph = _Builder(bert, inputs, torch.from_numpy(roles_of(blocks))).build()
         # Threads gain most when each has a pass of its own. Only a lone pass is shared out.
         self._workers = ThreadPoolExecutor(self._threads, "encode")
@@ -47,7 +54,7 @@ class Int8Network:
 
     def __call__(self, texts: Sequence[list[int]]) -> Tensor:
         """A vector for each text. They must come in order of length."""
-        short = sum(len(ids) < FEWEST_TOKENS for ids in texts)
+        short = sum(len(ids) < _FEWEST_TOKENS for ids in texts)
         vectors = [self._fp32(texts[:short])] if short else []
         vectors += map(self._run, split_evenly(texts[short:], _ROUND_TOKENS * self._threads))
         return torch.cat(vectors)
@@ -59,8 +66,18 @@ class Int8Network:
             results = [self._shared.run(None, feed) for feed in feeds]
         else:
             results = list(self._workers.map(partial(self._unshared.run, None), feeds))
-        tokens = torch.from_numpy(np.concatenate([each for (each,) in results]))
-        return self._pooling.of_packed(tokens, [block for blocks in passes for block in blocks])
+        tokens = np.concatenate([each for (each,) in results])
+        blocks = [block for each in passes for block in each]
+        vectors = self._pooling.of_packed(torch.from_numpy(tokens), blocks)
+        if slight := np.flatnonzero(self._substance(tokens, texts) < _LEAST_SUBSTANCE).tolist():
+            vectors[slight] = self._fp32([texts[row] for row in slight])
+        return vectors
+
+    def _substance(self, tokens: Floats, texts: Sequence[list[int]]) -> Floats:
+        """Each text's length, discounted by how far its mean vector is shorter than is usual."""
+        lengths = _lengths(texts)
+        substance: Floats = lengths * _squared_means(tokens, lengths) / self._usual_square
+        return substance
 
     def _feed(self, blocks: Sequence[Block]) -> dict[str, Any]:
         rows, start = [], 0
@@ -74,6 +91,16 @@ class Int8Network:
         if self._bert.has_attention_bias:
             feed["biases"] = [np.asarray(self._bert.attention_bias(block)) for block in blocks]
         return feed
+
+
+def _lengths(texts: Sequence[list[int]]) -> NDArray[np.int64]:
+    return np.array([len(ids) for ids in texts])
+
+
+def _squared_means(tokens: Floats, lengths: NDArray[np.int64]) -> Floats:
+    sums = np.array([part.sum(axis=0) for part in np.split(tokens, lengths.cumsum()[:-1])])
+    squares: Floats = np.square(sums).sum(axis=1) / lengths**2
+    return squares
 
 
 class _Builder:

@@ -24,9 +24,8 @@ FITTING = (
 
 CHECKING = (
     "ok",
-    "refund?",
-    "My card doesn't work abroad.",
-    "what time do you close on sundays",
+    "My card doesn't work in shops abroad.",
+    "what time do the stores close on sundays in winter",
     "Is there a fee if I change the delivery address after checkout?",
     "WORST SERVICE EVER!!! 0/10 🙁",
     "Invoice #A-20931, £1,249.00, due 03/11",

@@ -137,6 +137,12 @@ def test_int8_holds_on_real_tickets():
     assert worst_cosine(minilm("int8").encode(texts), minilm("fp32").encode(texts)) >= 0.999
 
 
+def test_texts_that_int8_would_get_wrong_run_in_fp32():
+    texts = ["ok", "thanks a lot for the answer", "i'll have to think about it", TEXTS[-1]]
+    found, expected = (minilm(name).encode(texts) for name in ("int8", "fp32"))
+    assert ((found - expected).abs().amax(dim=1) < 1e-5).tolist() == [True, True, True, False]
+
+
 def test_the_largest_inputs_do_not_overflow_the_integer_products():
     weight = torch.randn(64, 96, generator=torch.Generator().manual_seed(0))
     weight[0], weight[1] = 1, -1
@@ -204,20 +210,21 @@ def test_a_gpu_gives_the_cpus_keys_in_half_precision():
 
 @pytest.mark.benchmark
 @pytest.mark.parametrize(
-    ("name", "sets", "step"),
+    ("name", "data", "step"),
     [
-        ("int8", ["banking77/train", "banking77/test"], 1),
-        ("int8", ["clinc150/test"], 5),
-        ("int8", ["ag_news/test"], 40),
-        ("bf16", ["banking77/test"], 30),
-        ("fp16", ["banking77/test"], 30),
+        ("int8", "banking77/train", 1),
+        ("int8", "banking77/test", 1),
+        ("int8", "clinc150/test", 5),
+        ("int8", "ag_news/test", 40),
+        ("bf16", "banking77/test", 30),
+        ("fp16", "banking77/test", 30),
     ],
 )
-def test_every_key_of_a_data_set_is_close_to_fp32(name, sets, step):
-    texts = [row["text"] for each in sets for row in read_set(each)[::step]]
+def test_every_key_of_a_data_set_is_close_to_fp32(name, data, step):
+    texts = [row["text"] for row in read_set(data)[::step]]
     found, expected = (minilm(each).encode(texts).double() for each in (name, "fp32"))
     cosines = torch.cosine_similarity(found, expected)
     print(
-        f"{name} {sets}: {len(texts)} texts, mean {cosines.mean():.6f}, worst {cosines.min():.6f}"
+        f"{name} {data}: {len(texts)} texts, mean {cosines.mean():.6f}, worst {cosines.min():.6f}"
     )
     assert cosines.min() >= 0.999
