@@ -17,6 +17,7 @@ from .kafka.connection import ensure_topics, patiently, spawn
 from .kafka.relay import Relay
 from .kafka.watermarks import Watermarks
 from .metrics import Metrics
+from .process import tune_process
 from .settings import Settings
 from .threads import Supervisor
 
@@ -36,6 +37,7 @@ def encode(settings: Settings) -> None:
         log.info("Loading.")
         torch.set_num_threads(settings.threads or usable_cores())
         encoder = build_encoder(settings.encoder, choose_device(settings.device).torch)
+        tune_process()
         metrics, stop, supervisor = _metrics(), threading.Event(), Supervisor(server.stop)
         watermarks = Watermarks(kafka, [kafka.examples_topic], metrics, stop)
         relay = Relay(settings, encoder, metrics, watermarks, stop)

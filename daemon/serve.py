@@ -8,6 +8,7 @@ from .errors import EverlearnError, SettingsError
 from .http.app import create_app
 from .http.server import Server
 from .kafka.transport import KafkaTransport
+from .process import tune_process
 from .service import Service
 from .settings import HttpSettings, Settings, is_loopback
 from .threads import Supervisor
@@ -23,6 +24,7 @@ def serve(settings: Settings) -> None:
         server = running.enter_context(closing(Server(settings.http)))
         log.info("Loading.", extra={"state_dir": str(settings.state_dir)})
         core = running.enter_context(closing(Core(settings)))
+        tune_process()
         supervisor = Supervisor(on_failure=server.stop)
         worker = Worker(core)
         kafka = KafkaTransport(worker, supervisor) if settings.kafka.bootstrap_servers else None

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from itertools import chain
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
@@ -14,6 +15,7 @@ from kafka.net.compat import KafkaNetClient
 from ..errors import EverlearnError
 from ..settings import KafkaSettings
 from ..threads import Supervisor, pulse
+from .consumer import Consumer
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 1.0
 _REMIND_SECONDS = 30.0
+_POLL_MILLISECONDS = 500
 
 
 class BrokerError(EverlearnError):
@@ -91,7 +94,7 @@ def open_client(kind: Callable[..., T], settings: KafkaSettings, **options: Any)
 
 def open_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
     return open_client(
-        KafkaConsumer,
+        Consumer,
         settings,
         enable_auto_commit=False,
         isolation_level="read_committed",
@@ -194,34 +197,11 @@ def match_partitions(settings: KafkaSettings) -> None:
     )
 
 
-class Poller:
-    """Polls a consumer without spinning.
-
-    Apache Kafka holds an empty fetch open, so a blocking poll is free. Some compatible servers
-    answer at once, and a blocking poll then takes a whole core: with those, nap between polls.
-    """
-
-    def __init__(self, consumer: KafkaConsumer, stop: threading.Event, nap: float) -> None:
-        self._consumer = consumer
-        self._stop = stop
-        self._longest_nap = nap
-        self._nap = 0.0
-        self._hot_polls = 0
-
-    def poll(self, max_records: int, block: bool = False) -> list[Any]:
-        pulse()
-        napping = self._hot_polls >= 5 and not block
-        started = time.thread_time()
-        try:
-            batches = self._consumer.poll(0 if napping else 100, max_records)
-        except errors.RetriableError:
-            self._stop.wait(_RETRY_SECONDS)
-            return []
-        if batches:
-            self._nap = 0
-        elif napping:
-            self._nap = min(self._longest_nap, self._nap * 1.1 + 0.001)
-            self._stop.wait(self._nap)
-        elif not block:
-            self._hot_polls = self._hot_polls + 1 if time.thread_time() - started > 0.003 else 0
-        return [record for records in batches.values() for record in records]
+def poll(consumer: KafkaConsumer, stop: threading.Event, max_records: int) -> list[Any]:
+    pulse()
+    try:
+        batches = consumer.poll(_POLL_MILLISECONDS, max_records)
+    except errors.RetriableError:
+        stop.wait(_RETRY_SECONDS)
+        return []
+    return list(chain.from_iterable(batches.values()))

@@ -14,13 +14,13 @@ from ..batches import cost_of
 from ..core import Stamped
 from ..threads import pulse
 from ..worker import Worker
-from .connection import Poller, log_failed_commit, open_consumer, patiently
+from .connection import log_failed_commit, open_consumer, patiently, poll
 from .positions import Landmark, Positions, Survey, Surveyor, offsets_in, position
 from .sources import DirectSource
 from .watermarks import Watermarks
 
 _SLICES_AHEAD = 4  # beyond this the backlog stays in Kafka, as lag
-_POLL_RECORDS = 1024
+_POLL_RECORDS = 4096
 _POLL_IMAGES = 64
 _COMMIT_SECONDS = 1.0
 _SURVEY_SECONDS = 5.0
@@ -77,7 +77,6 @@ class Follower:
             self._follow()
 
     def _follow(self) -> None:
-        poller = Poller(self._consumer, self._stop, nap=0.025)
         poll_records = _POLL_IMAGES if self._core.parser.inputs.field == "image" else _POLL_RECORDS
         while not self._stop.is_set():
             pulse()
@@ -92,7 +91,7 @@ class Follower:
                 concurrent.futures.wait([self._in_flight[0]], timeout=0.1)
             else:
                 try:
-                    records = poller.poll(poll_records)
+                    records = poll(self._consumer, self._stop, poll_records)
                 except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
                     self._assign()
                     self._stop.wait(1)
@@ -135,7 +134,7 @@ class Follower:
 
     def _take(self, records: list[Any]) -> None:
         """Hand the worker slices, each with the positions that it reaches."""
-        budget = self._core.settings.queue.batch_tokens
+        budget = self._worker.slice_tokens
         events: list[Stamped] = []
         reached: Positions = {}
         start = spent = 0

@@ -20,7 +20,7 @@ from ..messages import Parser
 from ..metrics import Metrics
 from ..settings import Settings
 from ..threads import pulse
-from .connection import Poller, log_failed_commit, match_partitions, patiently
+from .connection import log_failed_commit, match_partitions, patiently, poll
 from .encoded import Progress, write_event
 from .membership import Membership
 from .positions import Landmark
@@ -76,9 +76,8 @@ class Relay:
         consumer = self._patiently(self._membership.join)
         try:
             with closing(self._publisher):
-                poller = Poller(consumer, self._stop, nap=0.025)
                 while not self._stop.is_set():
-                    records = poller.poll(self._poll_records, block=self._membership.joining)
+                    records = poll(consumer, self._stop, self._poll_records)
                     if self._assignments != self._membership.assignments:
                         self._patiently(partial(self._take_over, consumer))
                     self._pass_on(records)

@@ -13,7 +13,7 @@ from ..exchange import Exchange
 from ..threads import pulse
 from ..wire import decode
 from ..worker import Worker
-from .connection import Poller, log_failed_commit, patiently
+from .connection import log_failed_commit, patiently, poll
 from .membership import Membership
 from .publisher import Publisher, too_large
 from .records import event_record, stamp_of
@@ -41,11 +41,10 @@ class Responder:
 
     def run(self) -> None:
         consumer = patiently(self._settings, self._stop, self._membership.join)
-        poller = Poller(consumer, self._stop, nap=0.01)
         answered: dict[TopicPartition, OffsetAndMetadata] = {}
         try:
             while not self._stop.is_set():
-                records = self._early or poller.poll(_POLL_RECORDS, block=self._membership.joining)
+                records = self._early or poll(consumer, self._stop, _POLL_RECORDS)
                 self._early = []
                 if records:
                     self._replies.send(records, self._answer(records, consumer))
