@@ -1,15 +1,14 @@
 """Makes a new state folder from the examples of another, with any encoder and learner."""
 
-import shutil
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import torch
 
 from ..memory.errors import StateError
-from ..memory.folder import StateFolder
+from ..memory.folder import StateFolder, has_state
 from ..memory.keys import Keys
 from ..memory.ledger import Ledger
 from ..memory.records import Kind
@@ -32,20 +31,30 @@ def rebuild(settings: Settings, target: Path, progress: Progress) -> int:
     The ledger is copied whole, with its offsets, rules and erasure markers. Nothing derived is,
     so no erased example survives in a learner's weights.
     """
-    if not (settings.state_dir / "manifest.json").exists():
+    if not has_state(settings.state_dir):
         raise StateError(f"{settings.state_dir} is not a state folder. Name one with --state-dir.")
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if target.exists() and (not target.is_dir() or _contents(target)):
         raise StateError(f"{target} is not empty. Name a new folder.")
     torch.set_num_threads(settings.threads or usable_cores())
     with closing(StateFolder(settings.state_dir)) as old, closing(StateFolder(target)) as new:
         try:
             _copy(old, new, settings, progress)
         except BaseException:
-            shutil.rmtree(target, ignore_errors=True)
+            for path in _contents(target):
+                path.unlink()
+            with suppress(OSError):  # it may be a volume's mount point
+                new.close()
+                (target / "lock").unlink(missing_ok=True)
+                target.rmdir()
             raise
     with closing(Core(settings.model_copy(update={"state_dir": target}))) as core:
         core.settle()
         return core.ledger.counts[Kind.LABELED] + core.ledger.counts[Kind.UNLABELED]
+
+
+def _contents(folder: Path) -> list[Path]:
+    """A new volume has `lost+found`."""
+    return [path for path in folder.iterdir() if path.name not in ("lost+found", "lock")]
 
 
 def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Progress) -> None:

@@ -60,7 +60,8 @@ class Service:
         stamps = self.core.clock.take(count)
         parts = await _gather(self.worker.answer(exchange.requests))
         exchange.fill([reply for part in parts for reply in part])
-        replies = exchange.finish(await self._write(exchange.to_remember(stamps)))
+        remembered = exchange.to_remember(stamps)
+        replies = exchange.finish(await self._write(remembered) if remembered else ())
         return replies[0] if single else replies
 
     async def read(self, query: Callable[[], T]) -> T:
@@ -133,4 +134,11 @@ class Service:
 
 
 async def _gather(futures: list[Future[Any]]) -> list[Any]:
-    return await asyncio.gather(*map(asyncio.wrap_future, futures))
+    """The worker does a caller's slices in order, so one wake-up of the event loop is enough."""
+    try:
+        if futures:
+            await asyncio.wrap_future(futures[-1])
+        return [f.result() if f.done() else await asyncio.wrap_future(f) for f in futures]
+    finally:
+        for future in futures:
+            future.cancel()  # those that wait, if the caller has gone

@@ -7,9 +7,11 @@ from typing import Literal
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import RequestError
 from ..service import Service
@@ -24,9 +26,10 @@ _CONSOLE = Path(__file__).with_name("console")
 _CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service) -> ASGIApp:
     app = FastAPI(title="everlearn", version=version("everlearn"), redoc_url=None)
-    app.include_router(_api(service))
+    api = _api(service)
+    app.include_router(api)
     registry, http = service.core.metrics.registry, service.core.settings.http
     app.include_router(operations(service.unhealthy, service.unready, registry, http))
     files = {path.name: path for path in _CONSOLE.iterdir()}
@@ -46,7 +49,25 @@ def create_app(service: Service) -> FastAPI:
 
     for kind in (RequestError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, refuse)
-    return app
+
+    routes = [route for route in api.routes if isinstance(route, APIRoute)]
+    posts = {route.path: route.endpoint for route in routes if route.methods == {"POST"}}
+
+    async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
+        """The busy routes need only the guard, and FastAPI's layers cost more than an answer."""
+        endpoint = scope.get("method") == "POST" and posts.get(scope["path"])
+        if not endpoint:
+            await app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            check_caller(http, request.headers)
+            response = await endpoint(request)
+        except (RequestError, ClientDisconnect) as error:
+            response = await refuse(request, error)
+        await response(scope, receive, send)
+
+    return shortcut
 
 
 def _api(service: Service) -> APIRouter:
@@ -120,15 +141,16 @@ def _api(service: Service) -> APIRouter:
 
 
 async def _body(request: Request, limit: int) -> bytes:
-    too_large = RequestError("too_large", f"The body is over the limit of {limit:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)
+    declared, size, chunks = int(request.headers.get("content-length", 0)), 0, []
+    while max(declared, size) <= limit:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if size <= limit and not message.get("more_body"):
+            return b"".join(chunks)
+    raise RequestError("too_large", f"The body is over the limit of {limit:,} bytes.")
 
 
 def _refusal(error: Exception) -> RequestError:

@@ -5,11 +5,33 @@ import socket
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..errors import SettingsError
 from ..settings import HttpSettings
 
 _GRACE_SECONDS = 10
+_HEAD_BYTES = 65536
+
+
+class _Protocol(HttpToolsProtocol):
+    """httptools is twice as quick as h11, but would gather headers without end."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > _HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are over the limit of {_HEAD_BYTES:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
 
 class Server:
@@ -33,6 +55,7 @@ class Server:
         """Returns the URL. From here on SIGTERM and SIGINT make `run` return."""
         config = uvicorn.Config(
             app,
+            http=_Protocol,
             log_config=None,
             access_log=False,
             lifespan="off",

@@ -92,7 +92,7 @@ def open_client(kind: Callable[..., T], settings: KafkaSettings, **options: Any)
         raise
 
 
-def open_consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
+def open_consumer(settings: KafkaSettings, **options: Any) -> Consumer:
     return open_client(
         Consumer,
         settings,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from kafka import KafkaConsumer
+from kafka import KafkaConsumer, TopicPartition, errors
 from kafka.net import KafkaTCPTransport
 
 _LONGEST_NAP = 0.1
@@ -27,6 +27,21 @@ class Consumer(KafkaConsumer):  # type: ignore[misc]
         self._fetch_was_held = True
         self._records_at = time.monotonic()
         self._fetcher._handle_fetch_response = self._timed(self._fetcher._handle_fetch_response)
+
+    def partitions_of(self, topics: list[str], refresh: bool) -> list[TopicPartition]:
+        """`partitions_for_topic` would ask about the whole cluster, and wait without end."""
+        cluster = self._cluster
+        for topic in topics:
+            cluster.add_topic(topic)
+        if refresh or not all(map(cluster.partitions_for_topic, topics)):
+            update = cluster.request_update()
+            self._net.run(self._manager.wait_for, update, self.config["request_timeout_ms"])
+        partitions = []
+        for topic in topics:
+            if not (numbers := cluster.partitions_for_topic(topic)):
+                raise errors.UnknownTopicOrPartitionError(topic)
+            partitions += [TopicPartition(topic, number) for number in sorted(numbers)]
+        return partitions
 
     def _timed(self, handle: Callable[..., None]) -> Callable[..., None]:
         def timed(node: Any, offsets: Any, sent_at: float, response: Any) -> None:

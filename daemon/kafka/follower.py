@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka import OffsetAndMetadata, TopicPartition, errors
 
 from ..batches import cost_of
 from ..core import Stamped
 from ..threads import pulse
 from ..worker import Worker
 from .connection import log_failed_commit, open_consumer, patiently, poll
+from .consumer import Consumer
 from .positions import Landmark, Positions, Survey, Surveyor, offsets_in, position
 from .sources import DirectSource
 from .watermarks import Watermarks
@@ -65,7 +66,7 @@ class Follower:
         group = f"{self._settings.group_id}.examples.{self._settings.replica}"
         with ExitStack() as consumers:
 
-            def connect(**options: Any) -> KafkaConsumer:
+            def connect(**options: Any) -> Consumer:
                 opened = partial(open_consumer, self._settings, auto_offset_reset="none", **options)
                 consumer = self._patiently(opened)
                 consumers.callback(consumer.close, timeout_ms=1000)
@@ -80,8 +81,10 @@ class Follower:
         poll_records = _POLL_IMAGES if self._core.parser.inputs.field == "image" else _POLL_RECORDS
         while not self._stop.is_set():
             pulse()
-            if self._watermarks.ends.keys() != self._assigned:
+            if self._watermarks.ends.keys() - self._assigned:
                 self._assign()
+                if self._watermarks.ends.keys() - self._assigned:  # brokers differ for a moment
+                    self._stop.wait(1)
             while self._in_flight and self._in_flight[0].done():
                 self._in_flight.popleft().result()
             self._commit()
@@ -102,12 +105,10 @@ class Follower:
                     self._take(records)
 
     def _survey(self) -> dict[str, Survey]:
-        def survey(topic: str) -> Survey:
-            known = set(offsets_in(ends, topic))
-            return self._patiently(partial(self._surveyor.survey, topic, self._submitted, known))
-
         ends = self._watermarks.ends
-        surveys = {topic: survey(topic) for topic in self._source.topics}
+        surveys = self._patiently(
+            partial(self._surveyor.survey, self._source.topics, self._submitted)
+        )
         self._survey_at = time.monotonic() + _SURVEY_SECONDS
         self._surveyed = ends
         return surveys
@@ -123,7 +124,7 @@ class Follower:
         surveys = self._survey()
         moves = self._source.resume(surveys, self._submitted)
         self._submit([], self._submitted | moves)
-        self._assigned = set(self._surveyed)
+        self._assigned = {(topic, n) for topic, survey in surveys.items() for n in survey.firsts}
         partitions = [TopicPartition(self._topic, n) for n in surveys[self._topic].firsts]
         self._consumer.assign(partitions)
         for each in partitions:

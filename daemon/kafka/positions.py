@@ -4,11 +4,12 @@ import logging
 import time
 from typing import NamedTuple
 
-from kafka import KafkaConsumer, TopicPartition, errors
+from kafka import TopicPartition, errors
 
 from ...memory.ledger import Offsets
 from ..settings import KafkaSettings
 from .connection import BrokerError
+from .consumer import Consumer
 
 log = logging.getLogger(__name__)
 
@@ -57,27 +58,30 @@ class Survey(NamedTuple):
 class Surveyor:
     """Needs a consumer of its own, which it moves about."""
 
-    def __init__(self, settings: KafkaSettings, consumer: KafkaConsumer) -> None:
+    def __init__(self, settings: KafkaSettings, consumer: Consumer) -> None:
         self._timeout = settings.timeout
         self._consumer = consumer
 
-    def survey(self, topic: str, positions: Offsets, known: set[int]) -> Survey:
-        """`known` are partitions that another consumer has seen."""
-        consumer, offsets = self._consumer, offsets_in(positions, topic)
-        read = {number for number, offset in offsets.items() if offset}
-        partitions = partitions_of(consumer, topic, expected=read | known)
+    def survey(self, topics: list[str], positions: Offsets) -> dict[str, Survey]:
+        consumer = self._consumer
+        partitions = consumer.partitions_of(topics, refresh=True)
         consumer.assign(partitions)
         consumer.pause(*partitions)
-        firsts, ends = (
-            {each.partition: offset for each, offset in query(partitions).items()}
-            for query in (consumer.beginning_offsets, consumer.end_offsets)
-        )
-        for number in sorted(read):
-            if offsets[number] > ends.get(number, 0):
+        firsts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
+        for partition in partitions:
+            consumer.seek(partition, firsts[partition])
+        return {
+            topic: self._judge(topic, offsets_in(firsts, topic), offsets_in(ends, topic), positions)
+            for topic in topics
+        }
+
+    def _judge(
+        self, topic: str, firsts: dict[int, int], ends: dict[int, int], positions: Offsets
+    ) -> Survey:
+        for number, offset in offsets_in(positions, topic).items():
+            if offset > ends.get(number, 0):
                 found = f"ends at offset {ends[number]}" if number in ends else "is gone"
-                return Survey(
-                    firsts, f"partition {number} {found}, after {offsets[number]} was read"
-                )
+                return Survey(firsts, f"partition {number} {found}, but the ledger is at {offset}")
         timestamps = offsets_in(positions, f"{topic} last timestamp")
         # A topic is made anew as a whole, so one landmark that it still holds is enough.
         for number, offset in offsets_in(positions, f"{topic} last offset").items():
@@ -92,7 +96,6 @@ class Surveyor:
     def _timestamp_at(self, partition: TopicPartition, offset: int) -> int | None:
         """None where no record has that offset, as after compaction."""
         consumer, deadline = self._consumer, time.monotonic() + self._timeout
-        consumer.assign([partition])
         consumer.resume(partition)
         consumer.seek(partition, offset)
         try:
@@ -106,13 +109,3 @@ class Surveyor:
         finally:
             consumer.pause(partition)
         raise errors.KafkaTimeoutError(f"no record of {partition.topic} came")
-
-
-def partitions_of(
-    consumer: KafkaConsumer, topic: str, expected: set[int] | None = None
-) -> list[TopicPartition]:
-    if expected and not expected <= consumer.partitions_for_topic(topic):
-        consumer.topics()  # asks the broker, rather than the cache
-    if not (numbers := consumer.partitions_for_topic(topic)):
-        raise errors.UnknownTopicOrPartitionError(topic)
-    return [TopicPartition(topic, number) for number in sorted(numbers)]

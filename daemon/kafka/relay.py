@@ -93,9 +93,7 @@ class Relay:
     def _take_over(self, consumer: KafkaConsumer) -> None:
         """After a rebalance, go on from the group's offsets, as the consumer does."""
         assignments, partitions = self._membership.assignments, consumer.assignment()
-        if partitions and max(each.partition for each in partitions) not in self._targets():
-            match_partitions(self._settings)
-            self._publisher.close()  # the next one knows the new partitions
+        self._make_room({each.partition for each in partitions})
         timeout = self._settings.timeout * 1000
         self._reported = {
             each.partition: consumer.committed(each, timeout_ms=timeout) or 0 for each in partitions
@@ -106,8 +104,13 @@ class Relay:
         self._assignments = assignments
         log.info("Encoding.", extra={"partitions": sorted(self._reported)})
 
-    def _targets(self) -> set[int]:
-        return self._publisher.partitions(self._target)
+    def _make_room(self, numbers: set[int]) -> None:
+        if numbers <= self._publisher.partitions(self._target):
+            return
+        match_partitions(self._settings)
+        self._publisher.close()  # the next one asks for the partitions again
+        if not numbers <= self._publisher.partitions(self._target):
+            raise errors.UnknownTopicOrPartitionError(f"{self._target} lacks partitions")
 
     def _lag(self, number: int) -> int:
         end = self._watermarks.ends.get((self._source, number), 0)

@@ -100,7 +100,6 @@ class EncodedSource(DirectSource):
             resumes = found.offset if isinstance(found, Encoded) else found.end
             if resumes > offset:
                 self._report_gap(number, offset, resumes)
-                offset = reached[number] = resumes
         if isinstance(found, Progress):
             return self._advance(number, found, reached)
         if found.encoder not in (None, self._identity):

@@ -3,13 +3,15 @@
 import threading
 from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 
-from kafka import KafkaConsumer, errors
+from kafka import errors
 
 from ..metrics import Metrics
 from ..settings import KafkaSettings
 from .connection import open_consumer, patiently
-from .positions import Positions, partitions_of
+from .consumer import Consumer
+from .positions import Positions
 
 _PERIOD_SECONDS = 2.0
 
@@ -45,15 +47,17 @@ class Watermarks:
             while not self._stop.is_set():
                 with self._wanted:
                     asked, self._next = self._next, None
-                self.ends = patiently(self._settings, self._stop, lambda: self._query(consumer))
+                query = partial(self._query, consumer, refresh=asked is not None)
+                self.ends = patiently(self._settings, self._stop, query)
                 if asked:
                     asked.set_result(self.ends)
                 with self._wanted:
                     self._wanted.wait_for(lambda: self._next, _PERIOD_SECONDS)
 
-    def _query(self, consumer: KafkaConsumer) -> Positions:
+    def _query(self, consumer: Consumer, refresh: bool) -> Positions:
         try:
-            partitions = [each for topic in self._topics for each in partitions_of(consumer, topic)]
+            # For a caller who waits, or a partition that was just added would be missed.
+            partitions = consumer.partitions_of(self._topics, refresh)
             if set(partitions) != consumer.assignment():
                 consumer.assign(partitions)  # so that its metadata is kept fresh
             ends = consumer.end_offsets(partitions)

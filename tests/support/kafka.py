@@ -43,9 +43,14 @@ class Noida:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
+    def freeze(self, frozen=True):
+        """Its connections stay open, and nothing answers on them."""
+        os.killpg(self.process.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
+
     def stop(self):
         if self.process is not None:
             with suppress(ProcessLookupError):
+                self.freeze(False)
                 os.killpg(self.process.pid, signal.SIGTERM)
             self.process.wait(30)
             self.process = None

@@ -164,20 +164,6 @@ def test_kill_in_mid_stream_changes_neither_the_count_nor_the_answers(daemon, to
     )
 
 
-def test_offsets_lost_to_retention_stop_the_daemon_until_that_is_accepted(daemon, topics):
-    topics.send(topics.examples, clusters(5), partition=0)
-    assert labeled(daemon.start()) == 5
-    assert daemon.stop() == 0
-    topics.send(topics.examples, clusters(5, prefix="later"), partition=0)
-    cut = TopicPartition(topics.examples, 0, 8)
-    next(iter(topics.admin.delete_records([cut]).values())).result(30)
-
-    assert daemon.launch().process.wait(90) == 1
-    assert "ACCEPT_OFFSET_LOSS" in daemon.logs()[-1]["message"]
-    daemon.settings["kafka__accept_offset_loss"] = True
-    assert labeled(daemon.start()) == 7
-
-
 def test_learn_writes_a_file_straight_to_the_topic(daemon, topics, tmp_path):
     path = tmp_path / "examples.jsonl"
     path.write_text("\n".join(map(json.dumps, [*clusters(30), {"label": "alone"}])))

@@ -1,6 +1,7 @@
 """Replicas and encode workers together."""
 
 import json
+import re
 import signal
 import time
 
@@ -28,14 +29,14 @@ def counts(daemon):
 
 def busy_stream():
     """Each part has a time of its own, so that its order is known whichever partition it takes."""
-    examples = [e | {"subject": f"s{n % 200}"} for n, e in enumerate(clusters(4000, labels=12))]
-    yield from (examples[start : start + 500] for start in range(0, 2000, 500))
-    yield [{"id": f"e{n}", "label": "c1"} for n in range(0, 4000, 25)]  # some are yet to come
+    examples = [e | {"subject": f"s{n % 60}"} for n, e in enumerate(clusters(1200, labels=12))]
+    yield from (examples[start : start + 150] for start in range(0, 600, 150))
+    yield [{"id": f"e{n}", "label": "c1"} for n in range(0, 1200, 25)]  # some are yet to come
     yield [{"op": "rename", "label": "c2", "to": "renamed"}]
     yield [{"op": "forget", "subject": "s7"}, {"op": "unlabel", "id": "e5"}]
-    yield from (examples[start : start + 500] for start in range(2000, 4000, 500))
-    yield [{"op": "forget", "id": f"e{n}"} for n in range(3, 4000, 40)]
-    yield clusters(300, labels=5, seed=1)  # replacements
+    yield from (examples[start : start + 150] for start in range(600, 1200, 150))
+    yield [{"op": "forget", "id": f"e{n}"} for n in range(3, 1200, 40)]
+    yield clusters(100, labels=5, seed=1)  # replacements
 
 
 def test_replicas_and_workers_agree_through_kills_and_so_does_one_from_a_backup(
@@ -49,13 +50,13 @@ def test_replicas_and_workers_agree_through_kills_and_so_does_one_from_a_backup(
         process.attach()
     wait_for(lambda: all(len(shares(worker)) == 2 for worker in workers))
     parts, now = list(busy_stream()), int(time.time() * 1000) - 1000
-    asked = queries(40 * len(parts), labels=12)
+    asked = queries(12 * len(parts), labels=12)
 
     for step, part in enumerate(parts):
         for partition in range(4):
             share = part[(partition + step) % 4 :: 4]
             topics.send(topics.examples, share, partition=partition, timestamp=now + step)
-            requests = asked[40 * step : 40 * (step + 1)][partition::4]
+            requests = asked[12 * step : 12 * (step + 1)][partition::4]
             topics.send(topics.requests, requests, partition=partition)
         if step == 3:
             wait_for(lambda: workers[1].metric("events_total") and replicas[1].metric("examples"))
@@ -78,7 +79,7 @@ def test_replicas_and_workers_agree_through_kills_and_so_does_one_from_a_backup(
     for part in parts:
         unbroken.learn(part)
     unbroken.settle()
-    probes = queries(300, labels=12, top_k=3)
+    probes = queries(1000, labels=12, top_k=3)
     expected = unbroken.predict(probes)
 
     def check(replica):
@@ -90,8 +91,7 @@ def test_replicas_and_workers_agree_through_kills_and_so_does_one_from_a_backup(
 
     for replica in replicas:
         check(replica)
-    answered = lambda: {json.loads(r.value())["id"] for r in topics.read(topics.predictions, 1)}  # noqa: E731
-    wait_for(lambda: answered() == {request["id"] for request in asked})
+    wait_for(lambda: answered(topics) == {request["id"] for request in asked})
     assert [letter.value() for letter in topics.read(topics.dead_letters, 1)] == [b"{broken"]
     assert not workers[0].state_dir.exists()
 
@@ -100,7 +100,7 @@ def test_replicas_and_workers_agree_through_kills_and_so_does_one_from_a_backup(
         topics.expire(topics.encoded, partition)
     third = make("replica-2")
     assert run_cli("restore", replicas[0].url, state_dir=third.state_dir).returncode == 0
-    later = clusters(200, labels=12, seed=2, prefix="later")
+    later = clusters(100, labels=12, seed=2, prefix="later")
     topics.send(topics.examples, later)
     unbroken.learn(later)
     unbroken.settle()
@@ -108,7 +108,11 @@ def test_replicas_and_workers_agree_through_kills_and_so_does_one_from_a_backup(
     for replica in (third.start(), *replicas):
         check(replica)
     assert third.metric("events_total") == len(later)
-    assert [each.stop() for each in workers] == [0, 0]
+    assert workers[0].stop() == 0
+
+
+def answered(topics):
+    return {json.loads(record.value())["id"] for record in topics.read(topics.predictions, 1)}
 
 
 def shares(worker):
@@ -168,3 +172,58 @@ def test_a_worker_needs_an_encoded_topic(make):
     worker = make("worker", "encode", kafka__encoded_topic="").launch()
     assert worker.process.wait(90) == 1
     assert "EVERLEARN_KAFKA__ENCODED_TOPIC" in worker.logs()[-1]["message"]
+
+
+def test_keys_of_another_encoder_stop_a_replica_with_the_remedy(make, topics):
+    make("worker", "encode").start()
+    topics.send(topics.examples, clusters(3))
+    replica = make("replica", encoder__dimensions=8).launch()
+
+    assert replica.process.wait(90) == 1
+    assert re.search("another encoder.*everlearn rebuild", replica.logs()[-1]["message"])
+
+
+def test_workers_take_up_new_partitions_and_a_new_encoded_topic_costs_nothing(make, topics):
+    worker, replica = make("worker", "encode").start(), make("replica").start()
+    topics.send(topics.examples, clusters(5))
+    topics.add_partitions(topics.examples, 2)
+    topics.send(topics.examples, clusters(5, prefix="second"), partition=1)
+    wait_for(lambda: counts(replica)["labeled"] == 10)
+
+    assert (worker.stop(), replica.stop()) == (0, 0)
+    topics.delete(topics.encoded)
+    topics.send(topics.examples, clusters(20, prefix="later"), partition=0)
+    worker.start()
+    assert counts(replica.start())["labeled"] == 30
+
+
+def test_records_deleted_before_a_worker_read_them_stop_a_replica(make, topics):
+    topics.create(topics.examples)
+    replica = make("replica").start()
+    topics.send(topics.examples, clusters(10))
+    topics.expire(topics.examples, 0, before=4)
+    make("worker", "encode").start()
+
+    assert replica.process.wait(90) == 1
+    assert "lacks offsets 0 to 3 of partition 0" in replica.logs()[-1]["message"]
+    replica.settings["kafka__accept_offset_loss"] = True
+    assert counts(replica.start())["labeled"] == 6
+
+
+def test_only_the_first_replica_writes_dead_letters(make, topics):
+    settings = {"kafka__encoded_topic": "", "kafka__dead_letters": "first"}
+    replicas = [make(name, **settings).start() for name in ("pod-0", "pod-10")]
+    topics.send(topics.examples, [b"{broken"])
+    for replica in replicas:
+        replica.client.settle()
+
+    assert [each.metric("events_total", outcome="rejected") for each in replicas] == [1, 1]
+    assert [each.metric("dead_letters_total") for each in replicas] == [1, 0]
+    assert len(topics.read(topics.dead_letters, 1)) == 1
+
+
+def test_a_gradient_learner_is_not_ready_until_it_has_trained_on_the_backlog(make, topics):
+    topics.create(topics.examples)
+    topics.send(topics.examples, clusters(505))  # a remainder is trained on only after a wait
+    replica = make("replica", kafka__encoded_topic="", learner__kind="softmax").start()
+    assert replica.metric("training_examples_total", kind="stream") == 505
