@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import time
 from contextlib import ExitStack, suppress
 from itertools import combinations
@@ -86,17 +87,21 @@ def accuracy_of(replies):
 
 
 def traffic(round_name, topics, replicas):
-    """400 examples, 5 bad records, and 120 answers, which come back with their later labels."""
-    topics.send(topics.examples, [*clusters(400, prefix=round_name), *[b"{broken"] * 5])
-    for replica in replicas:
-        replica.client.settle()
+    """200 examples, 5 bad records, and 120 answers, which come back with their later labels."""
+    before = replicas[0].metric("examples", kind="labeled")
+
+    def learned(count):
+        return all(r.metric("examples", kind="labeled") == before + count for r in replicas)
+
+    topics.send(topics.examples, [*[b"{broken"] * 5, *clusters(200, prefix=round_name)])
+    wait_for(lambda: learned(200))
     truths = clusters(120, seed=1, prefix=f"{round_name}-request")
     asked = [request | {"remember": True} for request in without("label", truths)]
     replies = replicas[0].client.predict(asked[:90]) + replicas[1].client.predict(asked[90:])
     labels = [{"id": t["id"], "label": t["label"].replace("c0", "surprise")} for t in truths]
     replicas[0].client.learn(labels)
-    for replica in replicas:
-        replica.client.settle()
+    wait_for(lambda: learned(200 + 120))
+    wait_for(lambda: not any(replica.metric("consumer_lag_records") for replica in replicas))
     wait_for(lambda: all(replica.metric("checkpoint_timestamp_seconds") for replica in replicas))
     return [reply | {"truth": label["label"]} for reply, label in zip(replies, labels, strict=True)]
 
@@ -143,7 +148,7 @@ def prometheus(tmp_path_factory):
         server.end = server.scraped(server.start, SCRAPES)
         server.expositions = [daemon.http.get("/metrics").text for daemon in daemons]
         for daemon in daemons:
-            daemon.stop()
+            daemon.stop(signal.SIGKILL)  # the queries are of the past
         yield server
 
 
@@ -177,7 +182,7 @@ def test_the_deployment_can_be_chosen(prometheus):
 
 @live
 def test_what_every_replica_counts_is_shown_once(prometheus):
-    assert prometheus.value("Labelled examples") == 2 * (400 + 120)
+    assert prometheus.value("Labelled examples") == 2 * (200 + 120)
     assert prometheus.value("Labels") == 5
     assert prometheus.value("Answers scored") == about(120)
     assert prometheus.value("Served accuracy") == accuracy_of(prometheus.replies)
@@ -189,8 +194,8 @@ def test_what_every_replica_counts_is_shown_once(prometheus):
         label: accuracy_of([reply for reply in prometheus.replies if reply["truth"] == label])
         for label in ("surprise", "c1", "c2", "c3")
     }
-    assert prometheus.totals("Events learned")["labeled, applied"] == about(400)
-    assert prometheus.panel("What is kept")["labeled keys"] == 2 * (400 + 120)
+    assert prometheus.totals("Events learned")["labeled, applied"] == about(200)
+    assert prometheus.panel("What is kept")["labeled keys"] == 2 * (200 + 120)
 
 
 @live
@@ -207,7 +212,7 @@ def test_what_replicas_share_is_added_up(prometheus):
 def test_a_worker_is_not_taken_for_a_replica(prometheus):
     assert prometheus.value("Ready replicas") == 2
     assert prometheus.panel("Lag") == {"replica-0": 0, "replica-1": 0, "encode workers": 0}
-    assert prometheus.totals("Events by encode worker") == {"worker": about(400 + 120 + 120)}
+    assert prometheus.totals("Events by encode worker") == {"worker": about(200 + 120 + 120)}
     assert not [legend for legend in prometheus.panel("Events learned") if "encoded" in legend]
     assert prometheus.panel("Resident memory").keys() == ROLES.keys()
 

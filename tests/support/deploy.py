@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -32,9 +33,15 @@ def values_of(form):
 
 def render(form="default", values=None, release="everlearn"):
     """The chart's resources, by kind and name."""
+    return _render(form, json.dumps(values or {}), release)
+
+
+@cache
+def _render(form, values, release):
     command = ["helm", "template", release, CHART, "--namespace", "tickets"]
-    text = run(*command, "-f", values_of(form), "-f", "-", input=json.dumps(values or {}))
-    return {(r["kind"], r["metadata"]["name"]): r for r in yaml.safe_load_all(text) if r}
+    text = run(*command, "-f", values_of(form), "-f", "-", input=values)
+    resources = yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return {(r["kind"], r["metadata"]["name"]): r for r in resources if r}
 
 
 @contextmanager
