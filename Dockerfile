@@ -32,10 +32,12 @@ COPY . .
 RUN pip install --no-deps --root /project .
 
 FROM ${BASE} AS runtime
-RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home everlearn \
-    && install -d -o everlearn -g everlearn /data
-COPY docker/healthcheck.py docker/bake.py /opt/docker/
+# Before a RUN that uses it: buildah's cache does not notice that an ENV's argument has changed.
 ARG MODELS=
+RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home everlearn \
+    && install -d -o everlearn -g everlearn /data \
+    && mkdir -p /opt/docker ${MODELS:+/opt/models}
+COPY docker/healthcheck.py docker/bake.py /opt/docker/
 # Models that are baked in are the only ones that the image loads, and need no network.
 ENV HF_HUB_CACHE=${MODELS:+/opt/models} HF_HUB_OFFLINE=${MODELS:+1}
 # A scrub writes a copy of the ledger to SQLITE_TMPDIR, so that is on the volume too.
