@@ -10,8 +10,9 @@ from pathlib import Path
 
 import torch
 
+from ..memory.errors import ledger_errors
 from ..memory.events import Event, Forget, Input
-from ..memory.folder import StateFolder
+from ..memory.folder import LEDGER, StateFolder
 from ..memory.keys import Keys
 from ..memory.ledger import Ledger, Offsets
 from ..memory.memory import Memory
@@ -64,7 +65,7 @@ class Core:
         counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
         self._warned_of_cut = False
-        with ExitStack() as resources:
+        with ledger_errors(settings.state_dir / LEDGER), ExitStack() as resources:
             self._open(resources)
             self._count_labels(self.memory.labels.classes)
             self.apply([])  # the limits may have been lowered, or time may have passed
@@ -86,6 +87,7 @@ class Core:
         folder.bind(self.encoder.description)
         self.ledger = Ledger(folder.ledger_path)
         resources.callback(self.ledger.close)
+        folder.expect_ledger()
         self.clock = Clock(self.ledger.counter("clock"))
         self.scrubber = Scrubber(self.ledger, settings.ledger.scrub_deadline)
         resources.callback(self.scrubber.close)

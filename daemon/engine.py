@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
+from ..memory.errors import ledger_errors
 from .batches import slices
 from .calls import Calls, Message, Reply
 from .config import load_settings
@@ -44,8 +45,9 @@ class Engine(Calls):
         with self._lock:
             if self._core is None:
                 raise EverlearnError("The engine is closed.")
-            self._core.keep_house()
-            yield self._core
+            with ledger_errors(self._core.ledger.path):
+                self._core.keep_house()
+                yield self._core
 
     def _learn(self, events: list[Message]) -> Reply:
         with self._turn() as core:

@@ -98,6 +98,11 @@ class Service:
         limit = self.core.settings.http.stuck_after
         if time.monotonic() - self.worker.last_turn > limit:
             return f"The worker has made no progress for {limit:g} seconds."
+        if time.monotonic() - self.core.scrubber.running_since > limit:
+            return (
+                f"A scrub has held learning up for {limit:g} seconds. If the ledger is too large"
+                " to be rewritten in that time, raise EVERLEARN_HTTP__STUCK_AFTER."
+            )
         return self._supervisor.problem(limit + self.core.settings.kafka.longest_wait)
 
     def unready(self) -> str | None:

@@ -26,6 +26,7 @@ class Sweeps(Recurring):
         self._sweeper = learner.sweeper
         self._ledger = learner.memory.ledger
         self._tuning = tuning
+        self._tunings_seen = 0  # when the last sweep began
         self._path = path
         self._interval = interval
         self._metrics = metrics
@@ -48,16 +49,20 @@ class Sweeps(Recurring):
 
     @property
     def due(self) -> bool:
-        # What is familiar comes from the tuning, so a sweep before it would be wasted.
-        return self.running or (super().due and not (self._tuning.running or self._tuning.outdated))
+        # What is familiar comes from the tuning, so a sweep before it would be wasted. But under
+        # steady change the tuning is never up to date, so a sweep waits for only one.
+        tuning = self._tuning
+        waits = (tuning.running or tuning.outdated) and tuning.finished == self._tunings_seen
+        return self.running or (super().due and not waits)
 
     def _run(self) -> Iterator[None]:
+        self._tunings_seen = self._tuning.finished
         for _ in self._sweeper.sweep():
             self.report()
             yield
         self.report()
         if time.monotonic() - self._saved_at >= self._interval:
-            self.save()
+            self._write()
 
     def report(self) -> None:
         self._metrics.soft_targets.set(self._learner.in_use)
@@ -69,14 +74,18 @@ class Sweeps(Recurring):
         self._saved = None
 
     def save(self) -> None:
+        if not self.running:  # in the middle of a sweep the graph is half made
+            self._write()
+
+    def _write(self) -> None:
         self._saved_at = time.monotonic()
         position = self._ledger.counter("position")
         if not len(self._learner.graph):
             self.discard()
             return
-        if self._saved == position or self.running or self.owes_unlearning:
+        if self._saved == position or self.owes_unlearning:
             return
-        settled = not (self.pending or self._tuning.pending)
+        settled = not (self.wanted or self._tuning.pending)
         reached = position if settled else None
         labels = self._learner.memory.labels.names
         facts = {"labels": labels, "position": reached, "source": self._source}

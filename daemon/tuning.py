@@ -13,6 +13,7 @@ class Tuning(Recurring):
         super().__init__()
         self._learner = learner
         self._changes = learner.memory.labels.counts.sum()  # since the last tuning began
+        self.finished = 0  # runs
 
     def note_changes(self, count: int) -> None:
         self._changes += count
@@ -27,4 +28,5 @@ class Tuning(Recurring):
 
     def _run(self) -> Iterator[None]:
         self._changes = 0
-        return self._learner.tune()
+        yield from self._learner.tune()
+        self.finished += 1

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any, TypeVar
 
+from ..memory.errors import StateError, ledger_errors
 from ..memory.ledger import Offsets
 from .batches import slices
 from .calls import Reply
@@ -104,8 +105,9 @@ class Worker:
 
     def run(self) -> None:
         try:
-            while self._wait():
-                self._turn()
+            with ledger_errors(self.core.ledger.path):
+                while self._wait():
+                    self._turn()
         finally:
             self.stop()
             with self._wake:
@@ -196,9 +198,12 @@ class Worker:
         if not (future.running() or future.set_running_or_notify_cancel()):
             return
         try:
-            next(steps)
+            with ledger_errors(self.core.ledger.path):
+                next(steps)
         except StopIteration as end:
             future.set_result(end.value)
+        except StateError as error:
+            future.set_exception(RequestError("unavailable", str(error)))
         except Exception as error:  # tasks only read, so the engine is still sound
             future.set_exception(error)
         else:

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from filelock import FileLock, Timeout
 
-from .errors import StateError
+from .errors import StateError, damaged_ledger
 
 FORMAT = 1
 LEDGER = "ledger.sqlite"
@@ -16,16 +16,22 @@ MANIFEST = "manifest.json"
 BACKUP_DRAFT = "backup.part"
 
 _RESTORED = "restore.done"  # a whole, checked backup whose files have yet to be moved up
+_CHECKPOINT_DRAFTS = "checkpoint-*.part"
+_UNFINISHED = "ledger.pending"  # from before a new folder's manifest until it has a ledger
+_PAGE_BYTES = 4096
 
 
 def write_durably(path: Path, content: bytes) -> None:
     """After a crash the file holds either all of the old content or all of the new."""
     draft = path.with_name(f"{path.name}.part")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)  # on a full disk it would take the ledger's last room
     sync_folder(path.parent)
 
 
@@ -84,6 +90,8 @@ class StateFolder:
         try:
             self._recover()
             self.encoder = read_encoder(path)
+            if self.encoder is not None and not (path / _UNFINISHED).exists():
+                self._check_ledger()
         except BaseException:
             self.close()
             raise
@@ -103,10 +111,27 @@ class StateFolder:
         if self.encoder != encoder:  # new, or the same weights under another name
             manifest = {"format": FORMAT, "encoder": encoder}
             try:
+                if not self.ledger_path.exists():
+                    (self.path / _UNFINISHED).touch()
                 write_durably(self._manifest, orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
             except OSError as error:
                 raise StateError(f"{self._manifest} cannot be written: {error}.") from error
             self.encoder = encoder
+
+    def expect_ledger(self) -> None:
+        """Call once there is one. From then on, a folder without it is refused."""
+        (self.path / _UNFINISHED).unlink(missing_ok=True)
+
+    def _check_ledger(self) -> None:
+        """For the damage that SQLite takes for a new file, or fills with zeros."""
+        size, log = (
+            path.stat().st_size if path.exists() else 0
+            for path in (self.ledger_path, self.path / f"{LEDGER}-wal")
+        )
+        if not size:
+            raise damaged_ledger(self.ledger_path, "it is missing or empty")
+        if size % _PAGE_BYTES and not log:  # the log makes up for a write that a full disk cut
+            raise damaged_ledger(self.ledger_path, "it ends in the middle of a page")
 
     def adopt_staging(self) -> None:
         """Make the files in `staging` the state, by one rename: the folder may be a mount point."""
@@ -125,7 +150,7 @@ class StateFolder:
                 sync_folder(self.path)
                 restored.rmdir()
             shutil.rmtree(self.staging, ignore_errors=True)
-            for draft in self.path.glob(f"{BACKUP_DRAFT}*"):
+            for draft in [*self.path.glob(f"{BACKUP_DRAFT}*"), *self.path.glob(_CHECKPOINT_DRAFTS)]:
                 draft.unlink()
         except OSError as error:
             raise StateError(f"The state folder {self.path} cannot be used: {error}.") from error

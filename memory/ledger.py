@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from .errors import StateError
+from .errors import ledger_errors
 from .keys import Key
 from .records import NO_LABEL, Kind, Record, Stored
 from .rules import Rules
@@ -66,7 +66,7 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._ranked: set[Kind] = set()
-        try:
+        with ledger_errors(path, "opened"):
             self._db = connect(path)
             self._most_values = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
             self._db.execute("PRAGMA temp_store = MEMORY")  # for the statements' own journals
@@ -78,8 +78,6 @@ class Ledger:
             )
             self._salt: bytes = self._meta("salt")
             self._load()
-        except sqlite3.Error as error:
-            raise StateError(f"The ledger {path} cannot be opened: {error}.") from error
 
     def _load(self) -> None:
         self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
@@ -106,7 +104,7 @@ class Ledger:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All or nothing, and on the disk when the block ends."""
-        try:
+        with ledger_errors(self.path, "written"):
             try:
                 self._db.execute("BEGIN IMMEDIATE")
                 yield
@@ -115,11 +113,6 @@ class Ledger:
                 self._db.rollback()
                 self._load()
                 raise
-        except sqlite3.Error as error:
-            raise StateError(
-                f"The ledger {self.path} cannot be written: {error}. Nothing that was acknowledged"
-                " is lost; check the volume's free space and permissions, then start again."
-            ) from error
 
     def _meta(self, name: str) -> Any:
         row = self._db.execute("SELECT value FROM meta WHERE name = ?", [name]).fetchone()

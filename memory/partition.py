@@ -15,6 +15,7 @@ SAMPLE_PER_CELL = 40
 _ROUNDS = 6
 _STEP = 512
 _SMALLEST_CELL = 4  # a centroid of fewer keys would all but disclose them, even after an erasure
+_TIGHTEST = 0.25  # of the usual spread of a cell; a tighter one is mostly copies of one key
 _MARGIN = 0.1  # of a number's range, for keys that come later
 
 
@@ -49,8 +50,10 @@ def find_partition(sample: Units, cells: int) -> Generator[None, None, Partition
             sizes += nearest.bincount(minlength=len(sizes))
             yield
         centroids = torch.nn.functional.normalize(sums[sizes > 0], dim=1)
-    sizes = sizes[sizes > 0]
+    sums, sizes = sums[sizes > 0], sizes[sizes > 0]
     low, high = torch.from_numpy(sample).aminmax(dim=0)
     margin = _MARGIN * (high - low).float() + 1e-3
     kept = sizes >= min(_SMALLEST_CELL, int(sizes.max()))
+    spreads = (1 - sums.norm(dim=1) / sizes).clamp(min=0)
+    kept &= spreads >= _TIGHTEST * spreads[kept].median()
     return Partition(centroids[kept], torch.stack([low - margin, high + margin]))

@@ -5,6 +5,7 @@ rewriting the file removes them, so erasures are gathered and share one rewrite.
 """
 
 import logging
+import math
 import sqlite3
 import threading
 import time
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from .errors import StateError
+from .errors import StateError, damaged_ledger, is_damage
 from .ledger import Ledger, connect
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Scrubber:
         self._delay = _GATHER_SECONDS
         self._due = time.monotonic() if ledger.counter("unscrubbed") else None
         self.failure: str | None = None
+        self.running_since = math.inf  # any thread may read it
 
     @property
     def pending(self) -> bool:
@@ -79,6 +81,9 @@ class Scrubber:
                 f" rewritten: {error}. A scrub needs the ledger's size free in both the state"
                 " folder and the temporary folder (SQLITE_TMPDIR)."
             )
+            if is_damage(error):
+                damage = damaged_ledger(self._ledger.path, error)
+                self.failure = f"Erased data is still on the disk. {damage}"
             log.error(self.failure)
             self._due = time.monotonic() + min(_RETRY_SECONDS, self._deadline)
 
@@ -98,8 +103,13 @@ class Scrubber:
 
     def _start(self, wait: bool) -> None:
         if self._file.acquire(blocking=wait):
+            self.running_since = time.monotonic()
             self._running = self._pool.submit(self._rewrite)
-            self._running.add_done_callback(lambda _: self._file.release())
+            self._running.add_done_callback(self._end)
+
+    def _end(self, _: Future[float]) -> None:
+        self.running_since = math.inf
+        self._file.release()
 
     def _rewrite(self) -> float:
         started = time.monotonic()

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from ..errors import RequestError
 from ..service import Service
 from . import schemas
+from .bodies import Bodies
 from .download import BackupResponse
 from .guard import check_caller
 from .operations import operations
@@ -72,6 +73,7 @@ def create_app(service: Service) -> ASGIApp:
 
 def _api(service: Service) -> APIRouter:
     core, settings = service.core, service.core.settings
+    bodies = Bodies(settings.limits.body_bytes)
 
     answer = schemas.SpanAnswer if settings.task == "qa" else schemas.Answer
 
@@ -91,7 +93,8 @@ def _api(service: Service) -> APIRouter:
     )
     async def learn(request: Request) -> Response:
         """Apply events. The reply comes once they are durable."""
-        return json_reply(await service.learn(await _body(request, settings.limits.body_bytes)))
+        async with bodies.read(request) as body:
+            return json_reply(await service.learn(body))
 
     @api.post(
         "/predict",
@@ -100,7 +103,8 @@ def _api(service: Service) -> APIRouter:
     )
     async def predict(request: Request) -> Response:
         """Answer one request, or several in order."""
-        return json_reply(await service.predict(await _body(request, settings.limits.body_bytes)))
+        async with bodies.read(request) as body:
+            return json_reply(await service.predict(body))
 
     @api.get("/examples")
     async def example(example_id: str = Query(alias="id")) -> Response:
@@ -138,19 +142,6 @@ def _api(service: Service) -> APIRouter:
         return BackupResponse(service.backup())
 
     return api
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    declared, size, chunks = int(request.headers.get("content-length", 0)), 0, []
-    while max(declared, size) <= limit:
-        message = await request.receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if size <= limit and not message.get("more_body"):
-            return b"".join(chunks)
-    raise RequestError("too_large", f"The body is over the limit of {limit:,} bytes.")
 
 
 def _refusal(error: Exception) -> RequestError:

@@ -28,7 +28,7 @@ def test_another_encoder_is_refused_with_the_remedy_and_nothing_is_lost(make_eng
     [
         ("manifest.json", json.dumps({"format": 99}), "format 99.*Upgrade"),
         ("manifest.json", "", "missing or damaged"),
-        ("ledger.sqlite", "not a database" * 100, "cannot be opened"),
+        ("ledger.sqlite", "not a database" * 100, "is damaged"),
     ],
 )
 def test_a_folder_that_cannot_be_read_is_left_alone(make_engine, tmp_path, name, content, message):

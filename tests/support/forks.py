@@ -8,6 +8,7 @@ import functools
 import gc
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -77,6 +78,8 @@ def _serve():
             os.environ.clear()
             os.environ.update(request["env"])
             sys.argv = ["everlearn", *request["arguments"]]
+            if prelude := os.environ.get("FORK_PRELUDE"):  # a script that changes the fork
+                runpy.run_path(prelude)
             return main()
         print(json.dumps(reply), flush=True)
     for pid in living:

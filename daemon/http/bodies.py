@@ -1,0 +1,62 @@
+"""Reads request bodies, within a limit for each and a limit for all that are in hand."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.requests import ClientDisconnect, Request
+
+from ..errors import RequestError, invalid
+
+_LARGEST_AT_ONCE = 4
+_SMALL_BYTES = 2**16  # always let in, so that a flood of uploads does not stop predictions
+_STALL_SECONDS = 60
+
+
+class Bodies:
+    """A body counts from its first byte until its reply, since what is parsed of it lives as long.
+
+    Only bytes that have come count, so a slow caller cannot hold room that it does not use.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._room = _LARGEST_AT_ONCE * limit
+
+    @asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytes]:
+        declared = int(request.headers.get("content-length", 0))
+        self._check(declared, declared)
+        parts, size, more = [], 0, True
+        try:
+            while more:
+                chunk, more = await _receive(request)
+                self._check(size + len(chunk), len(chunk))
+                parts.append(chunk)
+                size += len(chunk)
+                self._room -= len(chunk)
+            body = b"".join(parts)
+            parts.clear()
+            yield body
+        finally:
+            self._room += size
+
+    def _check(self, size: int, to_come: int) -> None:
+        if size > self._limit:
+            raise RequestError("too_large", f"The body is over the limit of {self._limit:,} bytes.")
+        if size > _SMALL_BYTES and to_come > self._room:
+            raise RequestError(
+                "overloaded", "Too many large bodies are in hand. Try again shortly."
+            )
+
+
+async def _receive(request: Request) -> tuple[bytes, bool]:
+    """A chunk, and whether more follow."""
+    try:
+        async with asyncio.timeout(_STALL_SECONDS):
+            message = await request.receive()
+    except TimeoutError:
+        raise invalid(f"No more of the body came for {_STALL_SECONDS} seconds.") from None
+    if message["type"] == "http.disconnect":
+        raise ClientDisconnect
+    return message.get("body", b""), message.get("more_body", False)
