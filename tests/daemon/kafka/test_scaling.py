@@ -183,6 +183,7 @@ def test_keys_of_another_encoder_stop_a_replica_with_the_remedy(make, topics):
     assert re.search("another encoder.*everlearn rebuild", replica.logs()[-1]["message"])
 
 
+@pytest.mark.benchmark  # a group takes ten seconds to see new partitions
 def test_workers_take_up_new_partitions_and_a_new_encoded_topic_costs_nothing(make, topics):
     worker, replica = make("worker", "encode").start(), make("replica").start()
     topics.send(topics.examples, clusters(5))
