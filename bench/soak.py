@@ -17,7 +17,7 @@ from .errors import BenchError
 if TYPE_CHECKING:
     from .daemon import Daemon
 
-_ROUND_SECONDS = 4.0  # less than the daemon keeps an idle connection open
+_ROUND_SECONDS = 4.0
 _FEWEST_ROUNDS = 8
 _MIB = 2**20
 
@@ -160,6 +160,8 @@ def _run(daemon: "Daemon", seconds: float, rate: int) -> tuple[list[Sample], dic
             time.sleep(max(0, started + seconds * number / rounds - time.monotonic()))
             sent = (time.monotonic() - started, traffic.messages, traffic.erasures)
             samples.append(Sample(*sent, *_measure(daemon)))
+            if number >= _FEWEST_ROUNDS and samples[-1].seconds >= seconds:
+                break  # a machine that cannot keep up sends less, and takes no longer
     cores = (daemon.cpu_seconds() - cpu) / samples[-1].seconds
     daemon.settle()
     status = daemon.status()
@@ -176,7 +178,11 @@ def _measure(daemon: "Daemon") -> tuple[int, ...]:
     log = sizes.pop("ledger.sqlite-wal", 0)
     process = Path(f"/proc/{daemon.process.pid}")
     files, threads = (len(list((process / name).iterdir())) for name in ("fd", "task"))
-    page = httpx.get(f"http://127.0.0.1:{daemon.port}/metrics", trust_env=False, timeout=60).text
+    try:
+        url = f"http://127.0.0.1:{daemon.port}/metrics"
+        page = httpx.get(url, trust_env=False, timeout=60).raise_for_status().text
+    except httpx.HTTPError as error:
+        raise BenchError(f"The daemon did not answer /metrics: {error!r}.") from error
     series = sum(not line.startswith("#") for line in page.splitlines())
     return resident, sum(sizes.values()), log, files, threads, series
 

@@ -1,0 +1,114 @@
+"""Seeded events of every kind, with a plain model of what they should leave in a ledger."""
+
+import random
+import re
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from everlearn.memory.keys import Keys
+from support.data import clusters
+
+LABELS = 6
+
+
+def key_of(vector):
+    return Keys.round(np.array([vector], np.float32)).units.tobytes()
+
+
+class History:
+    """`stored` holds each example by its id, as the event that would make it afresh."""
+
+    def __init__(self, seed, size):
+        self.stored = {}
+        self._random = random.Random(seed)
+        self._size = size
+        self._renames = 0
+        self._names = {f"c{number}": f"c{number}" for number in range(LABELS)}
+        self._keys = {}  # of every id that there has been
+
+    def new_example(self, labeled=True):
+        number = len(self._keys)
+        example = self._random.choice(clusters(LABELS, LABELS, self._random.getrandbits(32), 0.6))
+        example |= {"id": f"id-{number:06}", "subject": f"subject-{number // 3:06}"}
+        self._keys[example["id"]] = key_of(example["vector"])
+        label = self._names[example.pop("label")]
+        return example | ({"label": label} if labeled else {})
+
+    def events(self, count):
+        """Erasures keep the number of examples near `size`. Call `record` once they are learned."""
+        known = self._random.sample(list(self.stored), min(count, len(self.stored)))
+        erasing = 0.5 * len(self.stored) / self._size
+        changes, erasures = [], []
+        for _ in range(count):
+            chance, target = self._random.random(), known.pop() if known else None
+            if target is None or chance < 0.5:
+                changes.append(self.new_example(labeled=self._random.random() < 0.6))
+            elif self._random.random() < erasing:
+                field = self._random.choice(["id", "subject"])
+                erasures.append({"op": "forget", field: self.stored[target][field]})
+            elif chance < 0.6:
+                changes.append({"op": "unlabel", "id": target})
+            elif chance < 0.61:
+                old = self._random.choice(list(self._names))
+                self._renames += 1
+                new = f"{old}-{self._renames}"
+                changes.append({"op": "rename", "label": self._names[old], "to": new})
+                self._names[old] = new
+            else:
+                label = self._random.choice(list(self._names.values()))
+                changes.append({"id": target, "label": label})
+        return changes + erasures
+
+    def record(self, events):
+        self.stored = self.after(events)
+
+    def after(self, events):
+        stored = dict(self.stored)
+        for event in events:
+            match event:
+                case {"op": "forget"}:
+                    field = "id" if "id" in event else "subject"
+                    stored = {id: e for id, e in stored.items() if e[field] != event[field]}
+                case {"op": "rename", "label": old, "to": new}:
+                    theirs = [e for e in stored.values() if e.get("label") == old]
+                    stored |= {e["id"]: e | {"label": new} for e in theirs}
+                case {"op": "unlabel", "id": id}:
+                    stored[id] = stored[id] | {"label": None}
+                case {"id": id}:
+                    stored[id] = stored.get(id, {}) | event
+        return stored
+
+    def check_ledger(self, folder, in_doubt=()):
+        """All that was recorded is there. Events that got no reply are all there, or none is."""
+        query = "SELECT id, label, subject, unit FROM examples LEFT JOIN inputs USING (number)"
+        found = set(_read(folder, query))
+        if found == self._rows(self.after(in_doubt)):
+            self.record(in_doubt)
+        assert found == self._rows(self.stored)
+
+    def check_erased(self, folder):
+        """No file has an erased id, subject or key, and no soft target is of an erased example."""
+        assert not list(folder.glob("*.part"))
+        content = b"".join(path.read_bytes() for path in folder.iterdir())
+        for field in ("id", "subject"):
+            found = set(re.findall(field.encode() + rb"-\d{6}", content))
+            assert found == {example[field].encode() for example in self.stored.values()}
+        # A sample of the older ones, since each costs a pass over the files.
+        erased = [id for id in self._keys if id not in self.stored]
+        for id in [*erased[-300:], *erased[::20], *list(self.stored)[:3]]:
+            assert (self._keys[id] in content) == (id in self.stored)
+        if (targets := folder / "checkpoint-ridge.safetensors").exists():
+            graph = load_file(targets)
+            used = {*graph["number"], *graph["link_numbers"].ravel()} - {0}
+            assert used <= {number for (number,) in _read(folder, "SELECT number FROM examples")}
+
+    def _rows(self, stored):
+        return {(id, e.get("label"), e["subject"], self._keys[id]) for id, e in stored.items()}
+
+
+def _read(folder, query):
+    with closing(sqlite3.connect(folder / "ledger.sqlite", timeout=60)) as ledger:
+        return ledger.execute(query).fetchall()
