@@ -44,4 +44,8 @@ def foreign(data: Dataset, other: Part, settings: Settings, unfamiliar: Part | N
         teach(engine, both, labels, range(len(data.train), len(labels)))
         figures = figures_of(engine, data.test, unfamiliar)
     after = {f"with foreign traffic: {name}": value for name, value in figures.items()}
-    return {"accuracy with all labels": before, **after}
+    return {
+        "accuracy with all labels": before,
+        "loss to foreign traffic": before - figures["accuracy"],
+        **after,
+    }

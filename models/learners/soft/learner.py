@@ -25,6 +25,7 @@ _GATE = (0.8, 1.2)  # times the familiarity that 2% of stored examples fall shor
 _LEAST_MASS = 0.3  # a target with less has mostly unfamiliar surroundings, and is not used
 _SOFT_NEIGHBORS = 16
 _SOFT_STRENGTH = 1.7  # the local fit trusts a soft target this many times less than a label
+_FEW_LABELS = 8  # examples of the median label, up to which soft targets count in full
 _CHUNK = 1024
 
 
@@ -103,11 +104,18 @@ class SoftRidge(Ridge):
     ) -> Prediction:
         return super().predict(queries, neighbors, adapt)
 
+    @property
+    def _influence(self) -> float:
+        """Soft targets fade as labels grow plentiful: they then add little but their mistakes."""
+        counts = self.memory.labels.counts
+        return min(1.0, _FEW_LABELS / float(np.median(counts[counts > 0])))
+
     @cached_property
     def _soft_solution(self) -> Solution:
-        counts = self.memory.labels.counts
-        counts = (counts + self._soft_counts.cpu().numpy()) * (counts > 0)
-        return solve(self._gram + self._soft_gram, self._sums + self._soft_sums, counts)
+        counts, share = self.memory.labels.counts, self._influence
+        counts = (counts + share * self._soft_counts.cpu().numpy()) * (counts > 0)
+        gram, sums = self._gram + share * self._soft_gram, self._sums + share * self._soft_sums
+        return solve(gram, sums, counts)
 
     def _adapt(self, units: Units, labeled: Neighbors, solution: Solution) -> Tensor:
         """The local step, over the labelled neighbours and the nearest soft targets."""
@@ -118,7 +126,8 @@ class SoftRidge(Ridge):
         classes = torch.from_numpy(self.graph["served_classes"][rows]).to(self.device)
         mass = shares.sum(dim=2)
         both = Neighbors(*map(torch.hstack, zip(labeled, soft.to(self.device), strict=True)))
-        trust = torch.hstack([torch.ones_like(labeled.similarities), mass / _SOFT_STRENGTH])
+        trust = mass * (self._influence / _SOFT_STRENGTH)
+        trust = torch.hstack([torch.ones_like(labeled.similarities), trust])
         pull = local_fit(both, trust, self.option)
         on_labels, on_soft = pull.split([labeled.classes.shape[1], mass.shape[1]], dim=1)
         shares = shares * (on_soft / mass.clamp(min=1e-9))[:, :, None]
