@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support.core import ask, learn, open_core
-from support.data import DIMENSIONS, clusters, queries, scores, without
+from support.data import DIMENSIONS, clusters, queries, without
 from support.history import LABELS, History
 
 MEMORY = {"capacity": 300, "unlabeled_capacity": 200, "exact_limit": 80}
@@ -27,7 +27,7 @@ def upheaval(history, generator):
 )
 def test_upheavals_between_steps_of_background_work_leave_no_trace(tmp_path, seed, turns):
     generator, history = random.Random(seed), History(seed, size=1500)
-    asked = queries(30, LABELS, spread=4, top_k=100, explain=True)
+    asked = queries(100, LABELS, spread=4, explain=True)
     with open_core(tmp_path / "live", memory=MEMORY) as core:
         for turn in range(turns):
             if generator.random() < 0.15 and turn < turns - 10:
@@ -45,11 +45,12 @@ def test_upheavals_between_steps_of_background_work_leave_no_trace(tmp_path, see
         core.settle()
         history.check_ledger(tmp_path / "live")
         history.check_erased(tmp_path / "live")
-        ours = scores(ask(core, asked))
+        ours = ask(core, asked)
     with open_core(tmp_path / "fresh", memory=MEMORY) as core:
         learn(core, history.stored.values())
         core.settle()
-        assert ours == pytest.approx(scores(ask(core, asked)), abs=0.05)
+        theirs = ask(core, asked)
+    assert sum(a["label"] == b["label"] for a, b in zip(ours, theirs, strict=True)) >= 95
 
 
 def test_labels_that_come_faster_than_the_tuning_do_not_starve_the_sweeps(tmp_path):

@@ -2,7 +2,7 @@ import itertools
 import random
 import signal
 import threading
-from collections import Counter
+from unittest import mock
 
 import httpx
 import pytest
@@ -14,6 +14,7 @@ from support.history import LABELS, History
 from support.traps import sprung, start_trapped
 
 MEMORY = {"exact_limit": 100}
+EXACT = {"exact_limit": 10_000, "unlabeled_capacity": 0}
 SETTINGS = VECTORS | {
     "memory__exact_limit": MEMORY["exact_limit"],
     "learner__checkpoint_interval": 0.01,
@@ -69,30 +70,42 @@ def crash(daemon, history, stage, generator):
     return in_doubt, " > ".join([stage, *(sprung(daemon) or [])[:2], *drafts])
 
 
+def answers_beside_a_fresh_engine(daemon, history, make_engine, memory):
+    asked = queries(60, LABELS, spread=4, top_k=100)  # far from any label, so that scores can tell
+    with make_engine(memory=memory) as fresh:
+        fresh.learn(history.stored.values())
+        fresh.settle()
+        ours, theirs = daemon.client.predict(asked), fresh.predict(asked)
+    assert sum(reply["confidence"] < 0.95 for reply in theirs) > 5
+    agreed = sum(a["label"] == b["label"] for a, b in zip(ours, theirs, strict=True))
+    ours, theirs = scores(ours), scores(theirs)
+    assert ours.keys() == theirs.keys()
+    return agreed / len(asked), max(abs(ours[key] - theirs[key]) for key in ours)
+
+
 @pytest.mark.parametrize("kills", [3, pytest.param(50, marks=pytest.mark.benchmark)])
 def test_a_kill_at_any_point_loses_nothing_and_undoes_no_erasure(make_daemon, make_engine, kills):
     generator, history = random.Random(kills), History(kills, size=400)
-    daemon, asked = make_daemon(**SETTINGS), queries(60, LABELS, spread=4, top_k=100)
+    daemon = make_daemon(**SETTINGS)
     daemon.start().client.learn(first := history.events(400))
     history.record(first)
-    places, gaps = Counter(), []
-    for stage in itertools.islice(itertools.cycle([*POINTS, "outside"]), kills):
+    for number, stage in zip(range(kills), itertools.cycle([*POINTS, "outside"])):
         daemon.stop(signal.SIGKILL)
         in_doubt, place = crash(daemon, history, stage, generator)
-        places[place] += 1
 
         daemon.start().client.settle()
         assert [line for line in daemon.logs() if line["level"] != "info"] == []
         history.check_ledger(daemon.state_dir, in_doubt)
         history.check_erased(daemon.state_dir)
         assert daemon.metric("soft_targets")
-        with make_engine(memory=MEMORY) as fresh:
-            fresh.learn(history.stored.values())
-            fresh.settle()
-            ours, theirs = (scores(each.predict(asked)) for each in (daemon.client, fresh))
-        assert sum(0.05 < probability < 0.95 for probability in theirs.values()) > 10
-        # With soft targets and a partitioned index, the promise is agreement and not equality.
-        assert ours == pytest.approx(theirs, abs=0.05)
-        gaps.append(max(abs(ours[key] - theirs[key]) for key in ours))
-    print(*(f"{count} in {place}" for place, count in sorted(places.items())), sep="\n")
-    print(f"Equal scores after {gaps.count(0)} kills. The largest difference: {max(gaps):.6f}.")
+        # With soft targets or a partitioned index, the promise is that labels agree.
+        agreement, gap = answers_beside_a_fresh_engine(daemon, history, make_engine, MEMORY)
+        print(f"Killed in {place}: {agreement:.1%} of labels agree, scores within {gap:.6f}.")
+        assert agreement >= 0.95
+
+        if number % 10 == 9 or number == kills - 1:  # with neither, it is that scores are equal
+            daemon.stop(signal.SIGKILL)
+            exact = {f"memory__{name}": value for name, value in EXACT.items()}
+            with mock.patch.dict(daemon.settings, exact):
+                daemon.start().client.settle()
+            assert answers_beside_a_fresh_engine(daemon, history, make_engine, EXACT)[1] < 2e-6

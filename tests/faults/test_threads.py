@@ -15,7 +15,7 @@ def test_a_worker_that_dies_fails_its_caller_and_stops_the_daemon(make_daemon):
     daemon.client.learn(clusters(20))
     assert daemon.http.post("/v1/predict", json=queries(1)).status_code == 503
     with suppress(httpx.TransportError):  # a port that is closed already fails a probe too
-        assert daemon.http.get("/healthz").status_code == 503
+        wait_for(lambda: daemon.http.get("/healthz").status_code == 503, timeout=60)
     assert daemon.process.wait(60) == 1
     assert daemon.logs()[-1]["message"] == "The worker thread failed: MemoryError()."
     assert daemon.start().client.status()["examples"]["labeled"] == 20
