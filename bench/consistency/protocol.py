@@ -30,6 +30,7 @@ class Protocol(Section):
     shift: Annotated[int, Field(ge=0, le=8)] = 2
     flip: bool = False
     zca: bool = False
+    labels_first: bool = False  # in a stream; else they are scattered among the rest
 
     @classmethod
     def preset(cls, size: Size, data: str, learner: str, changes: dict[str, Any]) -> Self:

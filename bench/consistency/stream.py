@@ -31,9 +31,9 @@ def run_stream(
     test: bool,
     advance: Callable[[float], None],
 ) -> Result:
-    """Each example comes once, and the labelled ones are scattered among the rest."""
+    """Each example comes once, in a shuffled order."""
     options = _options(learner, data, protocol, seed)
-    order = np.random.default_rng(seed).permutation(len(data.train.targets)).tolist()
+    order = arrival_order(len(data.train.targets), protocol, seed)
     # An answer makes the engine train on a remainder, so the curve stops at whole batches.
     slots = labeled_slots(protocol.batch_size, options["learner"]["labeled_share"])
     arrivals = min(slots, protocol.batch_size - slots)
@@ -59,6 +59,11 @@ def run_stream(
             test_error=_error(engine, data.classes, data.test) if test else None,
             seconds=seconds,
         )
+
+
+def arrival_order(count: int, protocol: Protocol, seed: int) -> list[int]:
+    order: list[int] = np.random.default_rng(seed).permutation(count).tolist()
+    return sorted(order, key=lambda row: protocol.labels_first and row >= protocol.labels)
 
 
 def _options(learner: str, data: Split, protocol: Protocol, seed: int) -> dict[str, Any]:

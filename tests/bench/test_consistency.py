@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from everlearn.bench.consistency import epochs
 from everlearn.bench.consistency.protocol import Protocol
 from everlearn.bench.consistency.split import split
+from everlearn.bench.consistency.stream import arrival_order
 from everlearn.bench.consistency.whitening import Zca
 from everlearn.bench.datasets import load
 from everlearn.memory.checkpoints import read_checkpoint
@@ -123,6 +124,13 @@ def test_an_interrupted_run_ends_as_an_unbroken_one_would(bench, monkeypatch):
         for out in ("whole", "broken")
     )
     torch.testing.assert_close(broken, whole, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_stream_has_its_labels_scattered_or_first(first):
+    order = arrival_order(100, Protocol(labels=10, labels_first=first), seed=0)
+    assert sorted(order) == list(range(100)) != order
+    assert (max(order[:10]) < 10) == first
 
 
 def test_a_stream_goes_through_the_engine_and_held_out_leaves_the_test_set_alone(bench):
