@@ -13,8 +13,9 @@ from ..daemon.files import Columns
 from . import options
 from .consistency.command import consistency
 from .errors import BenchError
-from .feedback_command import feedback
+from .feedback_command import feedback, unlabeled
 from .lifelong.commands import qa_stream, text_stream
+from .soak import soak
 from .speed.command import speed
 
 if TYPE_CHECKING:
@@ -148,7 +149,7 @@ def pretrain(
     output.say(f"Use it with: everlearn serve --encoder vae --model {out}")
 
 
-for command in (feedback, text_stream, qa_stream, consistency, speed):
+for command in (feedback, unlabeled, text_stream, qa_stream, consistency, speed, soak):
     app.command()(command)
 
 

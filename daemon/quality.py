@@ -50,10 +50,12 @@ class Quality:
         self._metrics.drift.labels(f"{source}_accuracy").set_function(lambda: mistakes.change)
 
     def sample(self, examples: list[Stored]) -> list[Stored]:
-        """Those to predict before they are learned. A bulk load gives only its first ones."""
+        """Those to predict before they are learned. A bulk load gives only some."""
         now = time.monotonic()
         earned = (now - self._sampled_at) * _CANDIDATES_PER_SECOND
         self._candidates, self._sampled_at = min(_BURST, self._candidates + earned), now
+        if self._candidates < min(len(examples), _BURST / 5):
+            return []  # a few from every batch would cost more than many from one
         examples = examples[: int(self._candidates)]
         self._candidates -= len(examples)
         # The low bits, since the high ones decide what a full memory holds.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from everlearn.bench import feedback
+from everlearn.bench import feedback, unlabeled
 from everlearn.bench.datasets import Dataset, Part
 from everlearn.daemon.config import load_settings
 from support.data import clusters
@@ -32,3 +32,10 @@ def test_the_figures_of_an_easy_set_are_as_they_must_be():
 def test_the_queue_finds_the_labels_that_chance_misses():
     chance, queue = (feedback.labeling(DATA, load_settings(), 0, [100], by) for by in (False, True))
     assert queue["accuracy with 100 labels, queue"] > chance["accuracy with 100 labels, random"]
+
+
+def test_unlabelled_examples_gain_and_foreign_ones_cost_nothing():
+    hard = Dataset("hard", "vector", *(part(clusters(800, 16, seed, 1.1)) for seed in (0, 1)))
+    assert unlabeled.few_labels(hard, load_settings(), seed=0)["gain"] > 0.01
+    strangers = part([e for e in clusters(640, 64) if int(e["label"][1:]) >= 40])
+    assert unlabeled.foreign(DATA, strangers, load_settings(), None)["loss to foreign traffic"] == 0

@@ -72,3 +72,23 @@ def test_per_label_series_are_capped_and_go_with_their_label(tmp_path):
         assert series(core) == {odd: 9, "c0": 5, "(other)": 45}
         learn(core, [{"op": "retire", "label": odd}])
         assert series(core) == {"c0": 5, "c1": 5, "(other)": 40}
+
+
+def test_a_bulk_load_is_sampled_only_in_part(tmp_path):
+    with open_core(tmp_path, metrics={"sample_rate": 1}) as core:
+        learn(core, clusters(8))
+        stored = [core.ledger.by_id(["e0"])[0].stored()] * 1000
+        sizes = [len(core.quality.sample(stored)) for _ in range(20)]
+    assert sizes[:4] == [1000] * 4
+    assert sum(sizes) < 10_000
+
+
+def test_a_text_that_was_cut_is_said_to_be(tmp_path, caplog):
+    long = {"text": "my parcel is late " * 20}
+    with open_core(tmp_path, encoder={"kind": "text", "max_length": 16}) as core:
+        learn(core, [long | {"label": "late"}, {"text": "a refund, please", "label": "refund"}])
+        replies = ask(core, [long, {"text": "my parcel is late"}])
+        assert [reply.get("truncated") for reply in replies] == [True, None]
+        for kind in ("example", "request"):
+            assert metric_in(text(core), "truncated_total", kind=kind) == 1
+    assert caplog.text.count("longer than the model reads") == 1

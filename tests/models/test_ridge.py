@@ -44,6 +44,17 @@ def test_scores_equal_the_plain_formulas(tmp_path, uneven):
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
+def test_more_labels_than_dimensions_give_the_plain_scores_too(tmp_path):
+    examples, asked = clusters(120, labels=40), units(queries(3))
+    with open_core(tmp_path) as core:
+        learn(core, examples)
+        neighbors = core.memory.index.search(asked.astype(np.float16), 32)
+        found = core.learner._scores(torch.from_numpy(asked), neighbors, 0.3)
+        names = core.memory.labels.names
+    expected = [plain_scores(examples, query, 0.3, dict.fromkeys(names, 1)) for query in asked]
+    np.testing.assert_allclose(found[:, np.argsort(names)], expected, atol=1e-9)
+
+
 def test_held_out_scores_equal_learning_without_the_example_and_its_copies(tmp_path, uneven):
     examples, targets = uneven
     examples[1]["vector"] = examples[3]["vector"] = examples[0]["vector"]

@@ -56,6 +56,15 @@ def test_unlabelled_examples_raise_the_accuracy_of_a_few_labels(make_engine):
     assert with_pool > labels_only + 0.05
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_soft_answers_of_the_cpu(make_engine):
+    engines = [make_engine(device=device) for device in ("cpu", "cuda")]
+    for engine in engines:
+        engine.learn(clusters(16) + unlabeled(400))
+    on_cpu, on_gpu = (scores(engine.predict(queries(top_k=4))) for engine in engines)
+    assert on_gpu == pytest.approx(on_cpu, abs=0.02)
+
+
 def test_unfamiliar_traffic_gets_no_target_and_still_abstains(tmp_path):
     strangers = [e for e in clusters(1200, labels=6, seed=2, prefix="s") if e["label"] == "c5"]
     with open_core(tmp_path) as core:
