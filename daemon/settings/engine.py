@@ -10,7 +10,7 @@ from .section import Rate, Seconds, Section, Share
 class MemorySettings(Section):
     capacity: PositiveInt = 1_000_000
     unlabeled_capacity: NonNegativeInt = 100_000
-    exact_limit: PositiveInt = 64_000
+    exact_limit: PositiveInt = 20_000
     write_probability: Rate = 1
 
 
