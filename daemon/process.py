@@ -2,11 +2,18 @@
 
 import ctypes
 import gc
+import os
 import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def limit_spinning() -> None:
+    """Call before PyTorch is imported. Its idle threads would spin on cores that others need."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 def tune_process() -> None:

@@ -25,8 +25,9 @@ Steps = Generator[None, None, T]
 _TICK_SECONDS = 0.1
 _BUSY_SHARE, _URGENT_SHARE = 0.1, 0.5  # of a busy worker's time, for background work
 _MAX_TASKS = 64
-_SLICE_FACTOR = 4
+_SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
 _QUIET_SECONDS = 60
+_PATIENCE_SECONDS = 1.0  # for which background work gives way to waiting requests
 _RELEASE_SECONDS = 0.5  # without learning, after which spare memory goes back to the system
 
 
@@ -60,14 +61,14 @@ class Worker:
         )
 
     def learn(self, events: Sequence[Stamped]) -> list[Future[None]]:
-        parts = slices(events, self._tokens // _SLICE_FACTOR)
+        parts = slices(events, self._tokens // _SHORT)
         return self._put(self._events, [Job(part) for part in parts], False)
 
     @property
     def slice_tokens(self) -> int:
         """Large slices learn faster, but a request may have to wait for one."""
         quiet = time.monotonic() - self._asked_at > _QUIET_SECONDS
-        return self._tokens * _SLICE_FACTOR if quiet else self._tokens // _SLICE_FACTOR
+        return self._tokens * _LONG if quiet else self._tokens // _SHORT
 
     def learn_slice(self, events: list[Stamped], offsets: Offsets) -> Future[None]:
         """Events from Kafka, with the offsets to commit in the same transaction."""
@@ -159,7 +160,8 @@ class Worker:
         if self._tasks:
             self._step_task()
         background, started = self.core.background, time.monotonic()
-        if background.due and (not self._busy or started >= self._chores_after):
+        after = self._chores_after + (_PATIENCE_SECONDS if self._requests else 0)
+        if background.due and (not self._busy or started >= after):
             background.step()
             share = _URGENT_SHARE if background.urgent else _BUSY_SHARE
             self._chores_after = started + (time.monotonic() - started) / share

@@ -41,7 +41,7 @@ def test_requests_go_first_and_take_turns_with_learning(worker):
     futures = learn(worker, clusters(50)) + answer(worker, queries(30))
     with running(worker):
         wait(futures, 30)
-    assert [future.result()[0]["model_version"] for future in futures[-3:]] == [0, 2, 4]
+    assert [future.result()[0]["model_version"] for future in futures[-3:]] == [0, 1, 2]
 
 
 def test_a_full_queue_refuses_a_whole_batch_and_an_empty_one_takes_any(worker):
@@ -73,6 +73,6 @@ def test_a_failure_stops_the_daemon_and_fails_all_that_waits(worker, monkeypatch
 
     assert stopped.is_set()
     assert "ZeroDivisionError" in supervisor.failure
-    assert [future.exception(0).code for future in futures] == ["unavailable"] * 15
+    assert [future.exception(0).code for future in futures] == ["unavailable"] * 30
     with pytest.raises(RequestError, match="stopping"):
         answer(worker, queries(1))
