@@ -14,6 +14,7 @@ from typer import Argument, Option
 from ..errors import EverlearnError
 from ..files import Columns
 from ..logs import configure_logs
+from ..process import limit_spinning
 from . import options
 from .options import model_flags, settings_from
 from .output import progress_bar, say
@@ -76,6 +77,7 @@ def _as_a_service(
     config: Path | None, pairs: list[str] | None, flags: dict[str, Any]
 ) -> Iterator["Settings"]:
     """A failure is the last line of the log, in the log's format."""
+    limit_spinning()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the server takes over
     configure_logs()
     try:
