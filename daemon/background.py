@@ -11,6 +11,8 @@ _REST_FACTOR = 3  # under a trickle of changes, rest this many times as long as 
 
 
 class Chore(Protocol):
+    goes_first: bool  # it makes the others' steps cheaper, and comes to an end
+
     @property
     def pending(self) -> bool: ...
 
@@ -27,7 +29,7 @@ class Chore(Protocol):
 class Recurring(ABC):
     """A chore that rests between runs, unless so much has changed that it is outdated."""
 
-    urgent = False
+    urgent = goes_first = False
 
     def __init__(self) -> None:
         self._steps: Iterator[None] | None = None
@@ -90,13 +92,12 @@ class Background:
         return any(chore.urgent for _, chore in self._chores)
 
     def step(self) -> None:
-        for _ in self._chores:
-            self._turn = (self._turn + 1) % len(self._chores)
-            stage, chore = self._chores[self._turn]
-            if chore.due:
-                with self._metrics.time(stage):
-                    chore.step()
-                return
+        due = [(stage, chore) for stage, chore in self._chores if chore.due]
+        if due := [each for each in due if each[1].goes_first] or due:
+            self._turn += 1
+            stage, chore = due[self._turn % len(due)]
+            with self._metrics.time(stage):
+                chore.step()
 
     def finish(self, *stages: str) -> None:
         """Do the chores of these stages, or all, to the end and in order."""

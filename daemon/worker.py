@@ -27,6 +27,7 @@ _BUSY_SHARE, _URGENT_SHARE = 0.1, 0.5  # of a busy worker's time, for background
 _MAX_TASKS = 64
 _SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
 _QUIET_SECONDS = 60
+_CREDIT_SECONDS = 1.0
 _PATIENCE_SECONDS = 1.0  # for which background work gives way to waiting requests
 _RELEASE_SECONDS = 0.5  # without learning, after which spare memory goes back to the system
 
@@ -159,15 +160,26 @@ class Worker:
             self.core.train()
         if self._tasks:
             self._step_task()
-        background, started = self.core.background, time.monotonic()
-        after = self._chores_after + (_PATIENCE_SECONDS if self._requests else 0)
-        if background.due and (not self._busy or started >= after):
-            background.step()
-            share = _URGENT_SHARE if background.urgent else _BUSY_SHARE
-            self._chores_after = started + (time.monotonic() - started) / share
-        if started >= self._release_after and not (self._events or background.pending):
+        self._do_chores()
+        quiet = time.monotonic() >= self._release_after
+        if quiet and not (self._events or self.core.background.pending):
             release_memory()
             self._release_after = math.inf
+
+    def _do_chores(self) -> None:
+        """A step; and while learning, as many as make up their share of a long slice's time."""
+        background = self.core.background
+        while background.due:
+            started = time.monotonic()
+            after = self._chores_after + (_PATIENCE_SECONDS if self._requests else 0)
+            if self._busy and started < after:
+                return
+            background.step()
+            share = _URGENT_SHARE if background.urgent else _BUSY_SHARE
+            since = max(self._chores_after, started - _CREDIT_SECONDS) if self._busy else started
+            self._chores_after = since + (time.monotonic() - started) / share
+            if self._requests or self._tasks or self._stopping or not self._busy:
+                return
 
     def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
         with self._wake:

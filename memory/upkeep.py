@@ -23,6 +23,8 @@ _RECALL, _NEIGHBORS, _QUERIES, _FEWEST_PROBES = 0.98, 32, 128, 4
 class IndexUpkeep:
     """Make it before the index is filled, so that a saved partition spares training one."""
 
+    goes_first = True
+
     def __init__(self, index: KeyIndex, exact_limit: int, path: Path) -> None:
         self._index = index
         self._exact_limit = exact_limit

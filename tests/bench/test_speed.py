@@ -65,6 +65,7 @@ def value(found, name):
     return found[name]["value"]
 
 
+@pytest.mark.benchmark
 def test_vectors_are_timed_over_http_and_kafka_beside_vowpal_wabbit(run, monkeypatch, tmp_path):
     monkeypatch.setenv("EVERLEARN_STATE_DIR", str(tmp_path / "in-use"))
     monkeypatch.setenv("EVERLEARN_HTTP__TOKEN", "would-lock-the-bench-out")

@@ -46,7 +46,7 @@ def test_lists_durations_and_secret_files_are_read(tmp_path, setenv):
         ({"STATE_DIR": ""}, "state_dir.*it is empty"),
         ({"HTTP__TOKEN": ""}, "one or more ASCII"),
         ({"HTTP__TOKEN_FILE": "missing"}, "token_file cannot be read"),
-        ({"KAFKA__PREDICTIONS_TOPIC": "everlearn.requests"}, "four different names"),
+        ({"KAFKA__PREDICTIONS_TOPIC": "everlearn.requests"}, "a name of its own"),
         ({"KAFKA__SASL_USERNAME": "a", "KAFKA__SASL_PASSWORD": "s3cret"}, "security_protocol"),
         ({"CONFIG": "missing.toml"}, "missing.toml cannot be read"),
     ],

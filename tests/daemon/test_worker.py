@@ -76,3 +76,13 @@ def test_a_failure_stops_the_daemon_and_fails_all_that_waits(worker, monkeypatch
     assert [future.exception(0).code for future in futures] == ["unavailable"] * 30
     with pytest.raises(RequestError, match="stopping"):
         answer(worker, queries(1))
+
+
+def test_the_index_is_partitioned_while_learning_goes_on_flat_out(tmp_path):
+    with open_core(tmp_path, memory={"exact_limit": 500}, queue={"batch_tokens": 256}) as core:
+        worker, partitioned = Worker(core), []
+        futures = learn(worker, clusters(20_000))
+        futures[-1].add_done_callback(lambda _: partitioned.append(core.memory.index.partition))
+        with running(worker):
+            wait(futures, 120)
+    assert partitioned[0] is not None

@@ -120,8 +120,11 @@ def test_a_remembered_request_is_scored_by_its_late_label(daemon, topics):
     }
 
 
-def test_banking77_is_learned_class_by_class_in_one_pass(make_daemon, topics):
-    train, test = read_set("banking77/train"), read_set("banking77/test")
+@pytest.mark.parametrize("count", [15, pytest.param(77, marks=pytest.mark.benchmark)])
+def test_banking77_is_learned_class_by_class_in_one_pass(make_daemon, topics, count):
+    sets = read_set("banking77/train"), read_set("banking77/test")
+    labels = sorted({row["label"] for row in sets[0]})[:count]
+    train, test = ([row for row in rows if row["label"] in labels] for rows in sets)
     daemon = make_daemon(**topics.settings).start()
     topics.send(topics.examples, [{"id": f"t{n}", **row} for n, row in enumerate(train)])
     daemon.client.settle()
@@ -130,9 +133,9 @@ def test_banking77_is_learned_class_by_class_in_one_pass(make_daemon, topics):
     replies = topics.ask(requests, timeout=600)
     correct = sum(replies[f"r{n}"]["label"] == row["label"] for n, row in enumerate(test))
     print(f"accuracy {correct / len(test):.4f}")
-    assert len(replies) == len(test) == 3080
+    assert len(replies) == len(test) == 40 * count
     assert correct / len(test) >= 0.935
     assert daemon.metric("events_total") == daemon.metric("memory_keys") == len(train)
     assert daemon.metric("predictions_total") == len(test)
     assert daemon.metric("prediction_duration_seconds_count") == len(test)
-    assert daemon.metric("labels") == 77
+    assert daemon.metric("labels") == count
