@@ -14,7 +14,7 @@ from ..daemon.encoders import build_encoder
 from ..daemon.inputs import IMAGE_KINDS, InputReader
 from ..daemon.logs import printable
 from ..daemon.settings import EncoderSettings, Settings
-from ..models.device import choose_device, usable_cores
+from ..models.device import choose_device, set_threads
 from ..models.encoders.base import Encoder
 from .datasets import Dataset, Part
 from .errors import BenchError, DataError
@@ -26,7 +26,7 @@ _READERS = {"text": ("text",), "image": IMAGE_KINDS}  # the first is the default
 
 def prepare(settings: Settings) -> torch.device:
     """Set PyTorch up as the engine would."""
-    torch.set_num_threads(settings.threads or usable_cores())
+    set_threads(settings.threads)
     return choose_device(settings.device).torch
 
 

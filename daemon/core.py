@@ -1,72 +1,55 @@
 """The engine's core: apply events, answer requests. It knows no transport and no thread."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
-from pathlib import Path
-
-import torch
 
 from ..memory.errors import ledger_errors
-from ..memory.events import Event, Forget, Input
-from ..memory.folder import LEDGER, StateFolder
-from ..memory.keys import Keys
-from ..memory.ledger import Ledger, Offsets
-from ..memory.memory import Memory
+from ..memory.events import Event, Forget
+from ..memory.folder import LEDGER
+from ..memory.ledger import Offsets
 from ..memory.merge import Changes, Limits, Merge
 from ..memory.questions import Answer
 from ..memory.records import Kind, Stored
-from ..memory.scrub import Scrubber
-from ..memory.stamps import Clock, Stamp, make_stamp, now
-from ..memory.upkeep import IndexUpkeep
-from ..models.device import choose_device, usable_cores
-from ..models.learners.gradient import GradientLearner
-from ..models.learners.soft.learner import SoftRidge
+from ..memory.stamps import Stamp, make_stamp, now
 from .answers import Answerer
-from .background import Background, Chore
 from .calls import Reply
-from .encoders import build_encoder, keys_of
 from .errors import RequestError
-from .learners import build_learner
-from .messages import Parser, Request
-from .metrics import Metrics
+from .keying import Keyer
+from .messages import Request
 from .quality import Quality
 from .review import Reviewer
 from .settings import Settings
-from .sweeps import Sweeps
-from .training import Trainer
-from .tuning import Tuning
-
-log = logging.getLogger(__name__)
+from .state import State
 
 Stamped = tuple[Stamp, Event]
 
-MAX_REVIEW = 500
+_MAX_REVIEW = 500
 _EXPIRY_SECONDS = 1.0
+_VERSION = version("everlearn")
 
 
-class Core:
+class Core(State):
     """Owned by one thread at a time.
 
     Other threads may use `settings`, `parser`, `metrics`, `clock` and `label_counts`.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.parser = Parser.of(settings)
-        self.metrics = Metrics()
-        self.quality = Quality(self.metrics, settings.metrics)
-        self._device = choose_device(settings.device)
-        torch.set_num_threads(settings.threads or usable_cores())
         bounds = settings.ledger
         counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
-        self._warned_of_cut = False
+        answerer = Answerer
+        if settings.task == "qa":
+            from .spans import SpanAnswerer as answerer  # noqa: N813
         with ledger_errors(settings.state_dir / LEDGER), ExitStack() as resources:
-            self._open(resources)
+            super().__init__(settings, resources)
+            self.quality = Quality(self.metrics, settings.metrics)
+            self.keyer = Keyer(self.encoder, self.metrics)
+            self._answerer = answerer(self.learner, self.metrics)
+            self._reviewer = Reviewer(self.learner, self._answerer, self.parser.inputs)
             self._count_labels(self.memory.labels.classes)
             self.apply([])  # the limits may have been lowered, or time may have passed
             self.background.finish("index", "tune")
@@ -75,60 +58,8 @@ class Core:
         self.metrics.scrub_failing.set_function(lambda: self.scrubber.failure is not None)
         self.metrics.ledger_size.set_function(self.ledger.size)
         self.metrics.info.labels(
-            version("everlearn"), settings.encoder.kind, settings.learner.kind, self._device.torch
+            _VERSION, settings.encoder.kind, settings.learner.kind, self.device.torch
         ).set(1)
-
-    def _open(self, resources: ExitStack) -> None:
-        """Open the state, and derive from the ledger all that is not stored."""
-        settings, device = self.settings, self._device
-        folder = StateFolder(settings.state_dir)
-        resources.callback(folder.close)
-        self.encoder = build_encoder(settings.encoder, device.torch, folder.encoder)
-        folder.bind(self.encoder.description)
-        self.ledger = Ledger(folder.ledger_path)
-        resources.callback(self.ledger.close)
-        folder.expect_ledger()
-        self.clock = Clock(self.ledger.counter("clock"))
-        self.scrubber = Scrubber(self.ledger, settings.ledger.scrub_deadline)
-        resources.callback(self.scrubber.close)
-
-        def checkpoint(name: str) -> Path:
-            return folder.path / f"checkpoint-{name}.safetensors"
-
-        self.memory = Memory(
-            self.ledger,
-            self.parser.inputs.value_of,
-            self.encoder.dimensions,
-            device.index_gpu,
-            **settings.memory.model_dump(exclude={"exact_limit"}),
-        )
-        chores: list[tuple[str, Chore]] = [
-            ("index", IndexUpkeep(index, settings.memory.exact_limit, checkpoint(name)))
-            for name, index in (("index", self.memory.index), ("pool", self.memory.pool.index))
-        ]
-        self.learner = build_learner(settings, self.encoder.description, self.memory, device.torch)
-        nothing = self.memory.examples([])
-        for examples in self.memory.load():
-            self.learner.update(examples, nothing)
-        if self.learner.uses_unlabeled:
-            self.memory.pool.load()
-        self.trainer = self._sweeps = None
-        path, interval = checkpoint(settings.learner.kind), settings.learner.checkpoint_interval
-        if isinstance(self.learner, GradientLearner):
-            self.trainer = Trainer(self.learner, path, interval, self.metrics)
-            resources.callback(self.trainer.close)
-        self._tuning = Tuning(self.learner)
-        chores.append(("tune", self._tuning))
-        if isinstance(self.learner, SoftRidge):
-            self._sweeps = Sweeps(self.learner, self._tuning, path, interval, self.metrics)
-            resources.callback(self._sweeps.save)
-            chores.append(("sweep", self._sweeps))
-        self.background = Background(chores, self.metrics)
-        answerer = Answerer
-        if settings.task == "qa":
-            from .spans import SpanAnswerer as answerer  # noqa: N813
-        self._answerer = answerer(self.learner, self.metrics)
-        self._reviewer = Reviewer(self.learner, self._answerer, self.parser.inputs)
 
     @property
     def label_counts(self) -> dict[str, int]:
@@ -143,7 +74,7 @@ class Core:
         while self.trainer and self.trainer.in_step:
             self.train()
         with self.metrics.time("store"), self.ledger.transaction():
-            changes = Merge(self.ledger, self._encode_examples).run(events, self._limits)
+            changes = Merge(self.ledger, self.keyer.of_examples).run(events, self._limits)
             self.ledger.set_offsets(offsets or {})
             self.ledger.set_counters(clock=self.clock.last)
         # From here on all is derived from the ledger, and a crash loses nothing.
@@ -167,15 +98,15 @@ class Core:
             )
         if changes.added or changes.removed:
             self.learner.update(*self.memory.update(changes.added, changes.removed))
-            self._tuning.note_changes(max(len(changes.added), len(changes.removed)))
+            self.tuning.note_changes(max(len(changes.added), len(changes.removed)))
             self._count_labels({each.label for each in changes.added + changes.removed})
-        if self._sweeps:
-            self._sweeps.report()
+        if self.sweeps:
+            self.sweeps.report()
 
     def _forget_derived(self) -> None:
         self.encoder.clear_cache()
-        if self._sweeps:
-            self._sweeps.discard()
+        if self.sweeps:
+            self.sweeps.discard()
 
     @property
     def writable(self) -> bool:
@@ -189,7 +120,7 @@ class Core:
     def train(self) -> None:
         """A short piece of a gradient learner's training."""
         assert self.trainer is not None
-        self._tuning.note_changes(self.trainer.step())
+        self.tuning.note_changes(self.trainer.step())
         self.metrics.model_version.set(self._version)
 
     def finish_training(self, remainder: bool) -> None:
@@ -204,8 +135,8 @@ class Core:
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         if not requests:
             return []
-        replies = self._answerer.replies(requests, self._encode([r.input for r in requests]))
-        cut = self._cut([request.input for request in requests], "request")
+        keys, cut = self.keyer.of_requests([request.input for request in requests])
+        replies = self._answerer.replies(requests, keys)
         for reply, truncated in zip(replies, cut, strict=True):
             if truncated:
                 reply["truncated"] = True
@@ -230,9 +161,9 @@ class Core:
         """For a caller with no background: do the work that an answer should not go without."""
         self.finish_training(remainder=True)
         self.background.finish("index")
-        sweeps = self._sweeps if sweep else None
+        sweeps = self.sweeps if sweep else None
         sweep = sweeps is not None and (sweeps.outdated or sweeps.owes_unlearning)
-        if self._tuning.outdated:
+        if self.tuning.outdated:
             self.background.finish("tune")
         if sweep:
             self.background.finish("sweep")
@@ -261,8 +192,8 @@ class Core:
             "precision": self.encoder.precision,
             "input": self.parser.inputs.field,
             "learner": self.settings.learner.kind,
-            "device": str(self._device.torch),
-            "version": version("everlearn"),
+            "device": str(self.device.torch),
+            "version": _VERSION,
         }
 
     def example(self, example_id: str) -> Reply | None:
@@ -281,10 +212,10 @@ class Core:
         if self.settings.task == "qa":
             raise RequestError("invalid_input", "Review is for classification only.")
         searches = {"unlabeled": self._reviewer.to_label, "suspect": self._reviewer.suspects}
-        if not 1 <= limit <= MAX_REVIEW or kind not in ("all", *searches):
+        if not 1 <= limit <= _MAX_REVIEW or kind not in ("all", *searches):
             raise RequestError(
                 "invalid_input",
-                f"A review takes a limit from 1 to {MAX_REVIEW}, and the kind all, unlabeled or"
+                f"A review takes a limit from 1 to {_MAX_REVIEW}, and the kind all, unlabeled or"
                 " suspect.",
             )
         found: Reply = {name: [] for name in searches}
@@ -292,26 +223,6 @@ class Core:
             if kind in ("all", name):
                 found[name] = yield from search(limit)
         return found
-
-    def _encode(self, inputs: list[Input]) -> Keys:
-        with self.metrics.time("encode"):
-            return keys_of(self.encoder, inputs)
-
-    def _encode_examples(self, inputs: list[Input]) -> Keys:
-        self._cut([each for each in inputs if each.key is None], "example")
-        return self._encode(inputs)
-
-    def _cut(self, inputs: list[Input], kind: str) -> list[bool]:
-        cut = self.encoder.cut([each.value for each in inputs])
-        if any(cut):
-            self.metrics.truncated.labels(kind).inc(sum(cut))
-            if not self._warned_of_cut:
-                self._warned_of_cut = True
-                log.warning(
-                    "A text is longer than the model reads, so only its beginning counts. See"
-                    " EVERLEARN_ENCODER__MAX_LENGTH; everlearn_truncated_total counts these."
-                )
-        return cut
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""
@@ -321,7 +232,7 @@ class Core:
 
     def _count_labels(self, labels: Iterable[str]) -> None:
         self.quality.count_labels({label: self.memory.labels.count_of(label) for label in labels})
-        self.parser.known_labels = self.label_counts
+        self.parser.labels.follow(self.label_counts)
 
     def _publish(self) -> None:
         self._position = self.ledger.counter("position")

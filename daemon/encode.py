@@ -5,16 +5,16 @@ import threading
 from contextlib import closing
 from functools import partial
 
-import torch
 from fastapi import FastAPI
 
-from ..models.device import choose_device, usable_cores
+from ..models.device import choose_device, set_threads
 from .encoders import build_encoder
 from .errors import EverlearnError, SettingsError
 from .http.operations import operations
 from .http.server import Server
-from .kafka.connection import ensure_topics, patiently, spawn
+from .kafka.connection import patiently, spawn
 from .kafka.relay import Relay
+from .kafka.topics import ensure_topics
 from .kafka.watermarks import Watermarks
 from .metrics import Metrics
 from .process import tune_process
@@ -35,7 +35,7 @@ def encode(settings: Settings) -> None:
     topics = [kafka.examples_topic, kafka.encoded_topic, kafka.dead_letter_topic]
     with closing(Server(settings.http)) as server:
         log.info("Loading.")
-        torch.set_num_threads(settings.threads or usable_cores())
+        set_threads(settings.threads)
         encoder = build_encoder(settings.encoder, choose_device(settings.device).torch)
         tune_process()
         metrics, stop, supervisor = _metrics(), threading.Event(), Supervisor(server.stop)
@@ -74,7 +74,7 @@ def _metrics() -> Metrics:
     """Only those that a worker has: its zeros would spoil a dashboard's minimum of replicas."""
     metrics = Metrics()
     kept = [metrics.events, metrics.errors, metrics.dead_letters, metrics.stage_duration]
-    kept += [metrics.lag, metrics.kafka_up]
+    kept += [metrics.truncated, metrics.lag, metrics.kafka_up]
     for metric in vars(metrics).values():
         if hasattr(metric, "describe") and metric not in kept:
             metrics.registry.unregister(metric)

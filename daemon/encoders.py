@@ -4,14 +4,11 @@ Each is imported only when it is chosen: transformers takes seconds, and vectors
 """
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..memory.events import Input
-from ..memory.keys import Keys
 from ..models.encoders.base import Encoder
 from ..models.encoders.question import QuestionEncoder
 from ..models.encoders.vector import VectorEncoder
@@ -71,16 +68,6 @@ def build_encoder(
                     " Leave EVERLEARN_ENCODER__RESOLUTION unset."
                 )
             return VaeEncoder(Path(settings.model), device)
-
-
-def keys_of(encoder: Encoder, inputs: Sequence[Input]) -> Keys:
-    """An input that brings its key is not encoded again."""
-    values = [each.value for each in inputs if each.key is None]
-    encoded = Keys.round(encoder.encode(values).numpy()) if values else None
-    if encoded is not None and len(values) == len(inputs):
-        return encoded
-    fresh = iter(encoded.split() if encoded else ())
-    return Keys.stack([each.key or next(fresh) for each in inputs], encoder.dimensions)
 
 
 def _fetch(name: str, revision: str | None, recorded: dict[str, Any] | None) -> "Snapshot":

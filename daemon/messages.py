@@ -61,15 +61,6 @@ class Parser:
     def of(cls, settings: Settings) -> "Parser":
         return cls(settings.encoder, settings.limits, settings.fields)
 
-    @property
-    def known_labels(self) -> Mapping[str, int]:
-        """The engine sets it after each commit."""
-        return self.labels.known
-
-    @known_labels.setter
-    def known_labels(self, known: Mapping[str, int]) -> None:
-        self.labels.follow(known)
-
     def event(self, message: Any) -> Event:
         event = self.unadmitted_event(message)
         self.labels.admit(event)

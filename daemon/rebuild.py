@@ -5,14 +5,12 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-import torch
-
 from ..memory.errors import StateError
 from ..memory.folder import StateFolder, has_state
 from ..memory.keys import Keys
 from ..memory.ledger import Ledger
 from ..memory.records import Kind
-from ..models.device import choose_device, usable_cores
+from ..models.device import choose_device, set_threads
 from ..models.encoders.base import Encoder
 from .core import Core
 from .encoders import build_encoder
@@ -35,7 +33,7 @@ def rebuild(settings: Settings, target: Path, progress: Progress) -> int:
         raise StateError(f"{settings.state_dir} is not a state folder. Name one with --state-dir.")
     if target.exists() and (not target.is_dir() or _contents(target)):
         raise StateError(f"{target} is not empty. Name a new folder.")
-    torch.set_num_threads(settings.threads or usable_cores())
+    set_threads(settings.threads)
     with closing(StateFolder(settings.state_dir)) as old, closing(StateFolder(target)) as new:
         try:
             _copy(old, new, settings, progress)

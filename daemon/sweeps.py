@@ -1,25 +1,19 @@
 """Runs the sweeps over `ridge`'s soft targets, and keeps their checkpoint."""
 
-import logging
-import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from ..memory.checkpoints import read_checkpoint, write_checkpoint
-from ..memory.errors import StateError
 from ..models.learners.soft.learner import SoftRidge
 from .background import Recurring
+from .checkpoint import Checkpoint
 from .metrics import Metrics
 from .tuning import Tuning
-
-log = logging.getLogger(__name__)
 
 
 class Sweeps(Recurring):
     """The checkpoint only spares work. One behind the ledger serves until the first sweep."""
 
     def __init__(
-        self, learner: SoftRidge, tuning: Tuning, path: Path, interval: float, metrics: Metrics
+        self, learner: SoftRidge, tuning: Tuning, checkpoint: Checkpoint, metrics: Metrics
     ) -> None:
         super().__init__()
         self._learner = learner
@@ -27,11 +21,9 @@ class Sweeps(Recurring):
         self._ledger = learner.memory.ledger
         self._tuning = tuning
         self._tunings_seen = 0  # when the last sweep began
-        self._path = path
-        self._interval = interval
+        self._checkpoint = checkpoint
         self._metrics = metrics
         self._saved: int | None = None  # the ledger's position in the file
-        self._saved_at = time.monotonic()
         self._restore()
         self.report()
 
@@ -61,7 +53,7 @@ class Sweeps(Recurring):
             self.report()
             yield
         self.report()
-        if time.monotonic() - self._saved_at >= self._interval:
+        if self._checkpoint.is_due():
             self._write()
 
     def report(self) -> None:
@@ -70,7 +62,7 @@ class Sweeps(Recurring):
 
     def discard(self) -> None:
         """For an erasure: the file may hold targets that came from the erased."""
-        self._path.unlink(missing_ok=True)
+        self._checkpoint.discard()
         self._saved = None
 
     def save(self) -> None:
@@ -78,7 +70,7 @@ class Sweeps(Recurring):
             self._write()
 
     def _write(self) -> None:
-        self._saved_at = time.monotonic()
+        self._checkpoint.postpone()
         position = self._ledger.counter("position")
         if not len(self._learner.graph):
             self.discard()
@@ -89,15 +81,8 @@ class Sweeps(Recurring):
         reached = position if settled else None
         labels = self._learner.memory.labels.names
         facts = {"labels": labels, "position": reached, "source": self._source}
-        try:
-            with self._metrics.time("checkpoint"):
-                write_checkpoint(self._path, self._learner.graph.save(), facts)
-        except StateError as error:
-            log.error("%s A restart will work the soft targets out again.", error)
-            self._metrics.errors.labels("checkpoint").inc()
-        else:
+        if self._checkpoint.write(self._learner.graph.save(), facts):
             self._saved = reached
-            self._metrics.checkpoint_time.set_to_current_time()
 
     @property
     def _source(self) -> list[object]:
@@ -106,14 +91,9 @@ class Sweeps(Recurring):
     def _restore(self) -> None:
         if self._ledger.counter("unscrubbed"):
             self.discard()
-        if not self._path.exists():
+        if (saved := self._checkpoint.read()) is None:
             return
-        try:
-            tensors, facts = read_checkpoint(self._path)
-        except StateError as error:
-            log.warning("%s Working the soft targets out again.", error)
-            self._metrics.errors.labels("checkpoint").inc()
-            return
+        tensors, facts = saved
         if facts["source"] == self._source:
             whole = self._learner.load(tensors, facts["labels"])
             if whole and facts["position"] == self._ledger.counter("position"):

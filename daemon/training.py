@@ -4,12 +4,11 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from ..memory.checkpoints import read_checkpoint, write_checkpoint
-from ..memory.errors import EverlearnError, StateError
+from ..memory.errors import EverlearnError
 from ..memory.records import NO_LABEL
 from ..models.learners.gradient import GradientLearner, Step, Weights
+from .checkpoint import Checkpoint
 from .metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -25,16 +24,13 @@ class Trainer:
     checkpoint's position, so a checkpoint is never needed for correctness, only for speed.
     """
 
-    def __init__(
-        self, learner: GradientLearner, path: Path, interval: float, metrics: Metrics
-    ) -> None:
+    def __init__(self, learner: GradientLearner, checkpoint: Checkpoint, metrics: Metrics) -> None:
         self._learner = learner
         self._ledger = learner.memory.ledger
-        self._path = path
-        self._interval = interval
+        self._checkpoint = checkpoint
         self._metrics = metrics
         self.position = self._saved = self._restore()
-        self._saved_at = self._waiting_since = time.monotonic()
+        self._waiting_since = time.monotonic()
         self._recover_to = self._ledger.counter("position")
         self._waiting = 0  # examples, counted up to a batch
         # The batch in hand: its steps, where it ends, its labelled examples, and the usable ones.
@@ -136,54 +132,33 @@ class Trainer:
             self.save()
 
     def save_if_due(self) -> None:
-        interval = min(self._interval, _ERASURE_SECONDS) if self._tainted else self._interval
-        if not self.in_step and time.monotonic() - self._saved_at >= interval:
+        within = _ERASURE_SECONDS if self._tainted else math.inf
+        if not self.in_step and self._checkpoint.is_due(within):
             self.save()
 
     def save(self) -> None:
-        self._saved_at = time.monotonic()
+        self._checkpoint.postpone()
         if self._saved == self.position and not self._tainted:
             return
         labels, tensors = self._learner.save()
         facts = {"labels": labels, "position": self.position, "source": self._source}
-        try:
-            with self._metrics.time("checkpoint"):
-                write_checkpoint(self._path, tensors, facts)
-        except StateError as error:
-            log.error("%s A restart will train again from the last one.", error)
-            self._metrics.errors.labels("checkpoint").inc()
-            if self._tainted:
-                self._discard()
-        else:
+        if self._checkpoint.write(tensors, facts):
             self._saved, self._learner.dropped_traces = self.position, False
-            self._metrics.checkpoint_time.set_to_current_time()
+        elif self._tainted:
+            self._checkpoint.discard()
         self._tainted = False
-
-    def _discard(self) -> None:
-        """An erasure matters more than a quick restart."""
-        try:
-            self._path.unlink(missing_ok=True)
-        except OSError as error:
-            raise StateError(
-                f"{self._path} holds traces of erased examples, and can be neither replaced nor"
-                f" removed: {error}. Remove it, and start again."
-            ) from error
 
     @property
     def _source(self) -> list[str]:
         return [self._ledger.identity, self._learner.identity]
 
     def _restore(self) -> int:
-        if not self._path.exists():
+        if (saved := self._checkpoint.read()) is None:
             return 0
-        try:
-            tensors, facts = read_checkpoint(self._path)
-            ahead = facts["position"] > self._ledger.counter("position")
-            if ahead or facts["source"] != self._source:
-                raise StateError(f"The checkpoint {self._path} is of another ledger or learner.")
-        except StateError as error:
-            log.warning("%s Training again from the ledger.", error)
-            self._metrics.errors.labels("checkpoint").inc()
+        tensors, facts = saved
+        if facts["position"] > self._ledger.counter("position") or facts["source"] != self._source:
+            path = self._checkpoint.path
+            self._checkpoint.reject(f"The checkpoint {path} is of another ledger or learner.")
             return 0
         self._learner.load(Weights(facts["labels"], tensors))
         return int(facts["position"])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .cutoffs import move_cutoff
 from .index import Examples, KeyIndex
 from .keys import Ints, Keys
 from .labels import Labels
@@ -121,15 +122,10 @@ class Memory:
 
     def _resize(self, number: int, surplus: int) -> None:
         label, cutoff = self.labels.names[number], int(self._cutoffs[number])
-        if surplus > 0:
-            last = self.ledger.last_before(label, cutoff, surplus)
-            self._evict([example for example, _ in last])
-            self._cutoffs[number] = last[-1][1]
-        else:
-            following = self.ledger.next_from(label, cutoff, 1 - surplus)
-            more = len(following) > -surplus
-            self._cutoffs[number] = following[-1].priority if more else NO_CUTOFF
-            self._admit(self.examples(following))
+        move = move_cutoff(self.ledger, label, cutoff, surplus)
+        self._cutoffs[number] = move.cutoff
+        self._evict(move.leaving)
+        self._admit(self.examples(move.joining))
 
     def _admit(self, examples: Examples) -> None:
         admitted = examples.take(examples.priorities < self._cutoffs[examples.classes])

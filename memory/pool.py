@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .cutoffs import move_cutoff
 from .index import Examples, KeyIndex
 from .ledger import Ledger
 from .records import NO_CUTOFF, NO_LABEL, Kind, Stored
@@ -40,22 +41,19 @@ class Pool:
         self, added: Sequence[Stored], removed: Sequence[Stored]
     ) -> tuple[Examples, Examples]:
         """Follow a committed transaction. Returns what came into the pool, and what left it."""
-        left = self.index.get(np.array([example.number for example in removed], np.int64))
-        self.index.remove(left.numbers)
+        left = self._take_out([example.number for example in removed])
         came = [example for example in added if example.priority < self._cutoff]
         wanted = min(self._capacity, self._ledger.counts[Kind.UNLABELED])
-        surplus = len(self.index) + len(came) - wanted
-        if surplus > 0:
-            last = self._ledger.last_before(NO_LABEL, self._cutoff, surplus)
-            self._cutoff = last[-1][1]
-            came = [example for example in came if example.priority < self._cutoff]
-            pushed_out = self.index.get(np.array([number for number, _ in last], np.int64))
-            self.index.remove(pushed_out.numbers)
-            left = Examples.join(left, pushed_out)
-        elif surplus < 0:
-            following = self._ledger.next_from(NO_LABEL, self._cutoff, 1 - surplus)
-            self._cutoff = following[-1].priority if len(following) > -surplus else NO_CUTOFF
-            came += following[:-surplus]
+        if surplus := len(self.index) + len(came) - wanted:
+            move = move_cutoff(self._ledger, NO_LABEL, self._cutoff, surplus)
+            self._cutoff = move.cutoff
+            came = [example for example in came if example.priority < move.cutoff] + move.joining
+            left = Examples.join(left, self._take_out(move.leaving))
         examples = self._as_arrays(came)
         self.index.add(examples)
         return examples, left
+
+    def _take_out(self, numbers: list[int]) -> Examples:
+        held = self.index.get(np.array(numbers, np.int64))
+        self.index.remove(held.numbers)
+        return held

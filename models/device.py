@@ -35,6 +35,11 @@ def choose_device(name: str) -> Device:
     return Device(torch.device("cuda", number), number)
 
 
+def set_threads(threads: int | None) -> None:
+    """None takes all that this process may use."""
+    torch.set_num_threads(threads or usable_cores())
+
+
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use. More threads than that get throttled, badly."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

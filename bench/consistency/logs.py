@@ -11,7 +11,7 @@ from .epochs import Epoch
 
 def check_installed() -> None:
     if find_spec("tensorboard") is None:
-        raise BenchError("--tensorboard needs TensorBoard: pip install 'everlearn[tensorboard]'")
+        raise BenchError("--tensorboard needs TensorBoard: pip install tensorboard")
 
 
 class Log:

@@ -7,12 +7,11 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-import torch
 from pydantic import ValidationError
 
 from ...daemon.cli import output
 from ...daemon.settings import Settings
-from ...models.device import choose_device, usable_cores
+from ...models.device import choose_device, set_threads
 from ..datasets import Dataset
 from ..storage import fingerprint, replacing
 from .epochs import Training
@@ -68,7 +67,7 @@ class Runs:
         seed: int,
         advance: Callable[[float], None],
     ) -> Result:
-        torch.set_num_threads(self.settings.threads or usable_cores())
+        set_threads(self.settings.threads)
         data, device = split(self.data, protocol, seed), choose_device(self.settings.device).torch
         checkpoint = self.out / "runs" / f"{name}.safetensors"
         training = Training(learner, data, protocol, seed, device, checkpoint)

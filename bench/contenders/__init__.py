@@ -22,7 +22,7 @@ def find(name: str) -> Contender:
     if name not in PEERS:
         raise BenchError(f"There is no learner {name!r}. Use {', '.join([*LEARNERS, *PEERS])}.")
     if not installed(peer := PEERS[name]):
-        raise BenchError(f"{name} needs {peer.package}: pip install 'everlearn[peers]'")
+        raise BenchError(f"{name} is not installed: pip install {peer.package}")
     return peer
 
 

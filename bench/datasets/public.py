@@ -123,7 +123,7 @@ def _svhn(folder: Path) -> Dataset:
         from scipy.io import loadmat
         from scipy.io.matlab import MatReadError
     except ImportError:
-        raise DataError("SVHN's files need SciPy: pip install 'everlearn[svhn]'") from None
+        raise DataError("SVHN's files need SciPy: pip install scipy") from None
 
     def part(name: str) -> Part:
         try:

@@ -10,7 +10,8 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import KafkaError
 
-from ...daemon.kafka.connection import advice, ensure_topics, open_client
+from ...daemon.kafka.connection import advice, open_client
+from ...daemon.kafka.topics import ensure_topics
 from ...daemon.settings import KafkaSettings
 from ..daemon import isolated_settings
 from ..errors import BenchError

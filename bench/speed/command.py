@@ -103,13 +103,8 @@ def _sizes(text: str) -> list[int]:
 
 
 def _named(pairs: list[str]) -> dict[str, object]:
-    named: dict[str, object] = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        name = name.strip().lower().replace("__", ".")
-        if not equals:
-            raise typer.BadParameter("write it as NAME=VALUE", param_hint="--set")
+    named = shared.named_values(pairs)
+    for name in named:
         if name.startswith(_OWN_SETTINGS):
             raise BenchError(f"The benchmark chooses {name} itself. See --out and --kafka.")
-        named[name] = value
     return named

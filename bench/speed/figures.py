@@ -46,4 +46,4 @@ def ratio(name: str, top: Value, bottom: Value, goal: Goal | None = None, note: 
 def absent(module: str) -> Missing | None:
     if find_spec(module) is not None:
         return None
-    return Missing(f"needs {module.replace('_', '-')}: pip install 'everlearn[peers]'")
+    return Missing(f"not installed: pip install {module.replace('_', '-')}")

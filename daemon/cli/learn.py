@@ -128,8 +128,9 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
 
     from ...memory.stamps import Clock
     from ..intake import Intake
-    from ..kafka.connection import BrokerError, advice, ensure_topics
+    from ..kafka.connection import BrokerError, advice
     from ..kafka.publisher import Publisher
+    from ..kafka.topics import ensure_topics
     from ..messages import Parser
 
     settings = options.settings_from(config, None, {"kafka.bootstrap_servers": servers})

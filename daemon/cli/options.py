@@ -36,14 +36,18 @@ def settings_from(
     """`flags` are keyed by `section.name`, and are None when not given."""
     from ..config import load_settings, nest
 
+    given = {name: value for name, value in flags.items() if value is not None}
+    return load_settings(config, nest(named_values(pairs) | given))
+
+
+def named_values(pairs: list[str] | None) -> dict[str, Any]:
     named = {}
     for pair in pairs or []:
         name, equals, value = pair.partition("=")
         if not equals:
             raise typer.BadParameter("write it as NAME=VALUE", param_hint="--set")
         named[name.strip().lower().replace("__", ".")] = value
-    given = {name: value for name, value in flags.items() if value is not None}
-    return load_settings(config, nest(named | given))
+    return named
 
 
 def model_flags(

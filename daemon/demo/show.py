@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...memory.events import Input
-from ...models.device import choose_device, usable_cores
+from ...models.device import choose_device, set_threads
 from ...models.encoders.base import Encoder
 from ..cli.output import out, percent, progress_bar, say, table
 from ..encoders import build_encoder
@@ -40,7 +40,7 @@ def show(data: Split) -> None:
     say(
         f"{len(data.test):,} more are held out to test on. Both classifiers get the same encodings."
     )
-    torch.set_num_threads(data.settings.threads or usable_cores())
+    set_threads(data.settings.threads)
     encoder = build_encoder(data.settings.encoder, choose_device(data.settings.device).torch)
     train, test = (encode(encoder, [v for v, _ in part]) for part in (data.train, data.test))
 

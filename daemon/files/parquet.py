@@ -18,7 +18,7 @@ def read_parquet(data: BinaryIO, selection: Selection) -> Iterator[Row]:
         import pyarrow.parquet
     except ImportError as error:
         raise FileError(
-            "reading Parquet needs pyarrow. Install it with: pip install 'everlearn[parquet]'"
+            "reading Parquet needs pyarrow. Install it with: pip install pyarrow"
         ) from error
     try:
         yield from _rows(pyarrow.parquet.ParquetFile(data, pre_buffer=False), selection)

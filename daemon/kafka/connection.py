@@ -1,4 +1,4 @@
-"""Reaching the broker: client options, topics, and patience when it is away."""
+"""Reaching the broker: client options, and patience when it is away."""
 
 import contextlib
 import logging
@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from itertools import chain
 from typing import Any, TypeVar
 
-from kafka import KafkaAdminClient, KafkaConsumer, errors
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 from kafka.net.compat import KafkaNetClient
 
 from ..errors import EverlearnError
@@ -148,53 +148,12 @@ def log_failed_commit(offsets: object, response: object) -> None:
         log.info("Could not commit offsets to Kafka: %s", response)
 
 
-def ensure_topics(settings: KafkaSettings, topics: list[str]) -> None:
-    """Create the missing ones, with the broker's default partitions and replication."""
-    with contextlib.closing(open_client(KafkaAdminClient, settings)) as admin:
-        missing = sorted(set(topics) - set(admin.list_topics()))
-        refusal = "EVERLEARN_KAFKA__CREATE_TOPICS is off"
-        for topic in missing if settings.create_topics else []:
-            try:
-                admin.create_topics([topic], wait_for_metadata=True)
-                log.info("Created a topic.", extra={"topic": topic})
-            except errors.TopicAlreadyExistsError:
-                pass  # another replica was quicker
-            except errors.KafkaError as error:
-                if is_transient(error):
-                    raise
-                refusal = f"the broker would not create them ({type(error).__name__})"
-                continue
-            missing = [name for name in missing if name != topic]
-    if missing:
-        raise BrokerError(
-            f"These topics are missing, and {refusal}: {', '.join(missing)}. Create them, or"
-            " check that this user may describe them."
-        )
-
-
-def match_partitions(settings: KafkaSettings) -> None:
-    """Give the encoded topic a partition for each one of the examples topic."""
-    source, encoded = settings.examples_topic, settings.encoded_topic
-    with contextlib.closing(open_client(KafkaAdminClient, settings)) as admin:
-        counts = {t["name"]: len(t["partitions"]) for t in admin.describe_topics([source, encoded])}
-        if counts[encoded] >= counts[source]:
-            return
-        refusal = "EVERLEARN_KAFKA__CREATE_TOPICS is off"
-        if settings.create_topics:
-            try:
-                admin.create_partitions({encoded: counts[source]})
-                log.info("Added partitions.", extra={"topic": encoded, "count": counts[source]})
-                return
-            except errors.InvalidPartitionsError:
-                return  # another worker was quicker
-            except errors.KafkaError as error:
-                if is_transient(error):
-                    raise
-                refusal = f"the broker would not add more ({type(error).__name__})"
-    raise BrokerError(
-        f"{encoded} has {counts[encoded]} partitions, fewer than the {counts[source]} of {source},"
-        f" and {refusal}. Give it {counts[source]}."
-    )
+def commit_last(consumer: KafkaConsumer, offsets: dict[TopicPartition, OffsetAndMetadata]) -> None:
+    """While stopping. A failure only means that some records are done again."""
+    try:
+        consumer.commit(offsets, timeout_ms=2000)
+    except errors.KafkaError as error:
+        log_failed_commit(offsets, error)
 
 
 def poll(consumer: KafkaConsumer, stop: threading.Event, max_records: int) -> list[Any]:

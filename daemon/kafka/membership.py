@@ -63,8 +63,9 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
         coordinator._do_join_and_sync_async = join_once
 
-    def leave(self) -> None:
+    def leave(self, consumer: KafkaConsumer) -> None:
         """A static member does not leave by closing, and the others would wait for it."""
+        consumer.close(autocommit=False, timeout_ms=1000)
         hurried = self._settings.model_copy(update={"timeout": 1})
         try:
             with closing(open_client(KafkaAdminClient, hurried)) as admin:

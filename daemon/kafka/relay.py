@@ -15,18 +15,19 @@ from ...memory.keys import Key
 from ...memory.stamps import Stamp, time_of
 from ...models.encoders.base import Encoder
 from ..batches import input_of, slices
-from ..encoders import keys_of
+from ..keying import Keyer
 from ..messages import Parser
 from ..metrics import Metrics
 from ..settings import Settings
 from ..threads import pulse
-from .connection import log_failed_commit, match_partitions, patiently, poll
+from .connection import commit_last, log_failed_commit, patiently, poll
 from .encoded import Progress, write_event
 from .membership import Membership
 from .positions import Landmark
 from .publisher import Publisher, too_large
 from .records import Outgoing
 from .screen import Screen
+from .topics import match_partitions
 from .watermarks import Watermarks
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,8 @@ class Relay:
         assert settings.kafka.encoded_topic is not None
         self._settings = settings.kafka
         self._source, self._target = settings.kafka.examples_topic, settings.kafka.encoded_topic
-        self._encoder = encoder
+        self._identity = encoder.description["identity"]
+        self._keyer = Keyer(encoder, metrics)
         self._metrics = metrics
         self._watermarks = watermarks
         self._stop = stop
@@ -82,13 +84,9 @@ class Relay:
                         self._patiently(partial(self._take_over, consumer))
                     self._pass_on(records)
                     self._report(records, consumer)
-            try:
-                consumer.commit(self._offsets(self._reported), timeout_ms=2000)
-            except errors.KafkaError as error:
-                log_failed_commit(None, error)
+            commit_last(consumer, self._offsets(self._reported))
         finally:
-            consumer.close(autocommit=False, timeout_ms=1000)
-            self._membership.leave()
+            self._membership.leave(consumer)
 
     def _take_over(self, consumer: KafkaConsumer) -> None:
         """After a rebalance, go on from the group's offsets, as the consumer does."""
@@ -121,11 +119,10 @@ class Relay:
         events, sources = list(filter(None, parsed)), list(compress(records, parsed))
         if not events:
             return
-        identity = self._encoder.description["identity"]
         outgoing = []
         for record, (stamp, event), key in zip(sources, events, self._keys(events), strict=True):
             place = (time_of(stamp), record.partition, record.offset)
-            value = write_event(event, place, identity, key)
+            value = write_event(event, place, self._identity, key)
             outgoing.append(Outgoing(self._target, value, partition=record.partition))
         with self._metrics.time("publish"):
             sent = self._patiently(partial(self._publisher.send, outgoing))
@@ -139,8 +136,7 @@ class Relay:
         for part in slices(events, _SLICE_TOKENS):
             pulse()
             inputs = [input_of(each) for each in part]
-            with self._metrics.time("encode"):
-                made = iter(keys_of(self._encoder, list(filter(None, inputs))).split())
+            made = iter(self._keyer.of_examples(list(filter(None, inputs))).split())
             keys += [next(made) if value else None for value in inputs]
         return keys
 

@@ -5,7 +5,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 
 from ..calls import Reply
 from ..errors import RequestError
@@ -13,7 +13,7 @@ from ..exchange import Exchange
 from ..threads import pulse
 from ..wire import decode
 from ..worker import Worker
-from .connection import log_failed_commit, patiently, poll
+from .connection import commit_last, log_failed_commit, patiently, poll
 from .membership import Membership
 from .publisher import Publisher, too_large
 from .records import event_record, stamp_of
@@ -55,13 +55,9 @@ class Responder:
                         for r in records
                     }
                     consumer.commit_async(answered, log_failed_commit)
-            try:
-                consumer.commit(answered, timeout_ms=2000)
-            except errors.KafkaError as error:
-                log_failed_commit(None, error)
+            commit_last(consumer, answered)
         finally:
-            consumer.close(autocommit=False, timeout_ms=1000)
-            self._membership.leave()
+            self._membership.leave(consumer)
 
     def _wait(self, futures: list[Future[list[Reply]]], consumer: KafkaConsumer) -> None:
         """However long the answers take, keep polling, or the group would drop this member."""

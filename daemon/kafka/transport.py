@@ -12,12 +12,13 @@ from typing import TypeVar
 from ..errors import RequestError
 from ..threads import Supervisor, pulse
 from ..worker import Worker
-from .connection import StoppedError, ensure_topics, patiently, spawn
+from .connection import StoppedError, patiently, spawn
 from .follower import Follower
 from .publisher import Publisher
 from .responder import Responder
 from .screen import Screen
 from .sources import DirectSource, EncodedSource
+from .topics import ensure_topics
 from .watermarks import Watermarks
 
 log = logging.getLogger(__name__)

@@ -115,7 +115,7 @@ def test_paper_pretrains_once_and_runs_the_five_schedules(bench, data_dir, monke
     [
         ("run blobs --learners rigde", "no learner 'rigde'. Use ridge, knn"),
         ("run blobs --learners vw-words", "vw-words reads text, but blobs has vector input"),
-        ("run blobs --learners river-nb", re.escape("pip install 'everlearn[peers]'")),
+        ("run blobs --learners river-nb", "pip install river"),
         ("run blobs --schedules shuffled,5-way", "needs 5 labels, but the data has 4"),
         ("run blobs data/blobs", "the same name"),
         ("run data/blobs/train.jsonl", "use `everlearn-bench compare`"),

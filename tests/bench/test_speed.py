@@ -112,7 +112,7 @@ def test_texts_are_timed_and_a_missing_peer_is_named(run, tiny, monkeypatch):
     assert 0 < value(found, "Learning to the matrix limit") < 1
     compared = found["Learning to sentence-transformers"]
     assert (compared["value"], compared["met"]) == (None, None)
-    assert compared["note"] == "needs sentence-transformers: pip install 'everlearn[peers]'"
+    assert compared["note"] == "not installed: pip install sentence-transformers"
 
 
 @pytest.mark.benchmark

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from everlearn.daemon import EverlearnError, training
+from everlearn.daemon import EverlearnError, checkpoint
 from everlearn.memory.checkpoints import read_checkpoint
 from everlearn.memory.errors import StateError
 from support.core import ask, learn, open_core
@@ -159,7 +159,7 @@ def test_a_checkpoint_that_cannot_be_cleaned_is_removed(core, tmp_path, monkeypa
         raise StateError("The disk is full.")
 
     core.trainer.save()
-    monkeypatch.setattr(training, "write_checkpoint", fail)
+    monkeypatch.setattr(checkpoint, "write_checkpoint", fail)
     teach(core, [{"op": "forget", "id": "u3"}])
     assert not (tmp_path / "state" / CHECKPOINT).exists()
 

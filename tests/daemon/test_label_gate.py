@@ -12,7 +12,7 @@ from everlearn.memory.stamps import Clock
 
 def parser_knowing(*labels, limit=3):
     parser = Parser(EncoderSettings(), LimitSettings(labels=limit, batch_size=1000))
-    parser.known_labels = dict.fromkeys(labels, 1)
+    parser.labels.follow(dict.fromkeys(labels, 1))
     return parser
 
 
@@ -40,16 +40,16 @@ def test_threads_that_run_ahead_of_commits_share_the_limit():
 def test_a_label_is_not_counted_twice_while_it_is_being_committed():
     parser = parser_knowing("a")
     send(parser, "b")
-    parser.known_labels["b"] = 1
+    parser.labels.known["b"] = 1
     assert send(parser, "c")["accepted"] == 1
 
 
 def test_a_label_that_is_retired_frees_its_place():
     parser = parser_knowing("a", "b")
     send(parser, "c")
-    parser.known_labels = {"a": 1, "b": 1, "c": 1}
+    parser.labels.follow({"a": 1, "b": 1, "c": 1})
     assert send(parser, "d")["accepted"] == 0
-    parser.known_labels = {"a": 1, "b": 1}
+    parser.labels.follow({"a": 1, "b": 1})
     assert send(parser, "d")["accepted"] == 1
 
 
@@ -83,7 +83,7 @@ def test_a_new_label_that_differs_by_case_draws_a_warning_until_it_is_learned(ca
     first, second = send(parser, "refund", "refund", "card", "CARD")["warnings"]
     assert "'refund' differs from 'Refund'" in first
     assert "'CARD' differs from 'card'" in second
-    parser.known_labels = {"refund": 2}
+    parser.labels.follow({"refund": 2})
     assert caplog.messages == [first]
     assert send(parser, "refund")["warnings"] == []
     assert "'REFUND' differs from 'refund'" in send(parser, "REFUND")["warnings"][0]
@@ -98,7 +98,7 @@ def test_a_batch_does_not_read_through_the_known_labels():
     reads, known = [], Watched.fromkeys(map(str, range(1000)), 1)
     parser = parser_knowing(limit=2000)
     for n in range(100):
-        parser.known_labels = known
+        parser.labels.follow(known)
         assert send(parser, "7", f"new {n}")["accepted"] == 2
         known[f"new {n}"] = 1
     assert len(reads) == 1

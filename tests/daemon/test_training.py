@@ -45,7 +45,7 @@ def test_an_unusable_checkpoint_is_trained_again(trained, make_engine, tmp_path,
 
     engine = make_engine("state", learner=ENSEMBLE)
     engine.settle()
-    assert "Training again from the ledger" in caplog.text
+    assert "Working it out again from the ledger" in caplog.text
     assert scores(engine.predict(queries())) == pytest.approx(expected, abs=1e-5)
 
 

@@ -37,5 +37,5 @@ def test_rows_are_counted_across_batches(rows):
 def test_without_pyarrow_the_message_names_the_extra(rows, monkeypatch):
     content = parquet(text=["a"])
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(FileError, match=r"everlearn\[parquet\]"):
+    with pytest.raises(FileError, match=r"pip install pyarrow"):
         rows(content)

@@ -9,12 +9,8 @@ import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError, KafkaTimeoutError
 
-from everlearn.daemon.kafka.connection import (
-    BrokerError,
-    client_options,
-    ensure_topics,
-    open_client,
-)
+from everlearn.daemon.kafka.connection import BrokerError, client_options, open_client
+from everlearn.daemon.kafka.topics import ensure_topics
 from everlearn.daemon.settings import KafkaSettings
 from support.daemon import VECTORS
 from support.data import clusters, queries
