@@ -7,6 +7,7 @@ from typing import Protocol
 
 from .metrics import Metrics
 
+_USUAL_SHARE, _FIRST_SHARE, _URGENT_SHARE = 0.1, 0.2, 0.5
 _REST_FACTOR = 3  # under a trickle of changes, rest this many times as long as a run took
 
 
@@ -88,8 +89,12 @@ class Background:
         return any(chore.due for _, chore in self._chores)
 
     @property
-    def urgent(self) -> bool:
-        return any(chore.urgent for _, chore in self._chores)
+    def share(self) -> float:
+        """Of a busy worker's time. A rebuild must copy keys faster than new ones come."""
+        if any(chore.urgent for _, chore in self._chores):
+            return _URGENT_SHARE
+        first = any(chore.goes_first and chore.due for _, chore in self._chores)
+        return _FIRST_SHARE if first else _USUAL_SHARE
 
     def step(self) -> None:
         due = [(stage, chore) for stage, chore in self._chores if chore.due]

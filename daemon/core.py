@@ -197,15 +197,15 @@ class Core(State):
         }
 
     def example(self, example_id: str) -> Reply | None:
-        for record in self.ledger.by_id([example_id]):
-            found: Reply = {"id": record.id, "label": record.label, "subject": record.subject}
-            payload = self.ledger.payloads([record.number]).get(record.number)
-            stored = {} if payload is None else self.parser.inputs.fields_of(payload)
-            if self.settings.task == "qa":
-                del found["label"]
-                found["answer"] = record.answer and Answer.of(record.answer)._asdict()
-            return found | stored | {"held": payload is None}
-        return None
+        if (record := self.ledger.by_id(example_id)) is None:
+            return None
+        found: Reply = {"id": record.id, "label": record.label, "subject": record.subject}
+        payload = self.ledger.payloads([record.number]).get(record.number)
+        stored = {} if payload is None else self.parser.inputs.fields_of(payload)
+        if self.settings.task == "qa":
+            del found["label"]
+            found["answer"] = record.answer and Answer.of(record.answer)._asdict()
+        return found | stored | {"held": payload is None}
 
     def review(self, limit: int, kind: str) -> Generator[None, None, Reply]:
         """In short steps, between which the core may be used."""

@@ -23,7 +23,6 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 
 _TICK_SECONDS = 0.1
-_BUSY_SHARE, _URGENT_SHARE = 0.1, 0.5  # of a busy worker's time, for background work
 _MAX_TASKS = 64
 _SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
 _QUIET_SECONDS = 60
@@ -175,9 +174,8 @@ class Worker:
             if self._busy and started < after:
                 return
             background.step()
-            share = _URGENT_SHARE if background.urgent else _BUSY_SHARE
             since = max(self._chores_after, started - _CREDIT_SECONDS) if self._busy else started
-            self._chores_after = since + (time.monotonic() - started) / share
+            self._chores_after = since + (time.monotonic() - started) / background.share
             if self._requests or self._tasks or self._stopping or not self._busy:
                 return
 

@@ -92,12 +92,13 @@ class KeyIndex:
 
     def set_partition(self, partition: Partition | None) -> None:
         """While the index is empty. With None, search is exact."""
-        self.partition = partition
-        self._faiss: Any = (
-            partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
-        )
-        if self.gpu is not None:
-            self._faiss = faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, self._faiss)
+        self.partition, self._faiss = partition, self._empty(partition)
+
+    def _empty(self, partition: Partition | None) -> Any:
+        index = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
+        if self.gpu is None:
+            return index
+        return faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, index)
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -124,6 +125,16 @@ class KeyIndex:
         slots = [self._slots.pop(number) for number in numbers if number in self._slots]
         self._rows["alive"][slots] = False
         return self._rows["class"][slots]
+
+    def repartition(self, partition: Partition | None, step: int) -> Generator[None, None, None]:
+        """As `rebuild`, but it frees no slots, and so needs no second copy of the keys."""
+        draft = self._empty(partition)
+        while draft.ntotal < self.used:
+            yield
+            _share_threads()
+            end = min(draft.ntotal + step, self.used)
+            draft.add(_floats(self._units[draft.ntotal : end]).numpy())
+        self.partition, self._faiss = partition, draft
 
     def rebuild(self, partition: Partition | None, step: int) -> Generator[None, None, None]:
         """Move the living keys to a new index, in short steps. Changes may come between them."""

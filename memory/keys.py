@@ -42,8 +42,12 @@ class Keys(NamedTuple):
 
     @classmethod
     def stack(cls, keys: Sequence[Key], dimensions: int) -> Self:
-        units = np.frombuffer(bytearray().join(key.unit for key in keys), dtype="<f2")
-        return cls(units.reshape(-1, dimensions), np.array([key.norm for key in keys], np.float64))
+        return cls.join([key.unit for key in keys], [key.norm for key in keys], dimensions)
+
+    @classmethod
+    def join(cls, units: Sequence[bytes], norms: Sequence[float], dimensions: int) -> Self:
+        joined = np.frombuffer(bytearray().join(units), dtype="<f2")
+        return cls(joined.reshape(-1, dimensions), np.array(norms, np.float64))
 
     def split(self) -> list[Key]:
         units, size = self.units.astype("<f2", copy=False).tobytes(), 2 * self.units.shape[1]

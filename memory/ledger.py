@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
@@ -11,34 +12,17 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .errors import ledger_errors
+from .ids import Ids
 from .keys import Key
-from .records import NO_LABEL, Kind, Record, Stored
+from .records import NO_LABEL, Columns, Kind, Record, Stored, priority_of
 from .rules import Rules
+from .schema import INDEXES, TABLES
 from .stamps import Stamp
 
 Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
-
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS offsets (
-    topic TEXT, part INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic, part)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS rules (
-    stamp BLOB PRIMARY KEY, label TEXT NOT NULL, new_label TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS markers (hash BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS examples (
-    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, priority INTEGER NOT NULL,
-    position INTEGER NOT NULL, digest BLOB, input_stamp BLOB NOT NULL, remembered INTEGER NOT NULL,
-    sent_label TEXT, label_stamp BLOB NOT NULL, label TEXT, confirmed INTEGER NOT NULL,
-    answer TEXT, subject TEXT, subject_stamp BLOB NOT NULL,
-    served TEXT, served_stamp BLOB NOT NULL, kind INTEGER NOT NULL, stamp BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS inputs (
-    number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS by_label ON examples (kind, label);
-CREATE INDEX IF NOT EXISTS by_stamp ON examples (kind, stamp);
-CREATE INDEX IF NOT EXISTS by_position ON examples (kind, position);
-CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
-"""
 
 _FIELDS = [field.name for field in fields(Record) if field.name != "key"]
 _COLUMNS = [*_FIELDS, "kind", "stamp"]
@@ -50,6 +34,7 @@ _RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inp
 _JOINED = "FROM examples JOIN inputs USING (number)"
 _STORED = f"SELECT number, ifnull(label, ''), priority, unit, norm, answer {_JOINED}"
 _ROWS = 128
+_SCANNED_ROWS = 2048
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -65,14 +50,13 @@ class Ledger:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._ranked: set[Kind] = set()
         with ledger_errors(path, "opened"):
             self._db = connect(path)
             self._most_values = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
             self._db.execute("PRAGMA temp_store = MEMORY")  # for the statements' own journals
             self._db.execute("PRAGMA cache_size = -65536")
             self._db.execute("PRAGMA wal_autocheckpoint = 8192")
-            self._db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+            self._db.executescript(f"BEGIN; {TABLES} COMMIT;")
             self._db.execute(
                 "INSERT OR IGNORE INTO meta VALUES ('salt', ?)", [secrets.token_bytes(16)]
             )
@@ -82,8 +66,11 @@ class Ledger:
     def _load(self) -> None:
         self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
         self._has_markers = bool(self._db.execute("SELECT 1 FROM markers LIMIT 1").fetchone())
-        self.counts = dict.fromkeys(Kind, 0)
-        self.counts.update(self._db.execute("SELECT kind, count(*) FROM examples GROUP BY kind"))
+        rows = self._db.execute("SELECT kind, priority, number FROM examples")
+        table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 3)
+        self.counts = {kind: int((table[:, 0] == kind).sum()) for kind in Kind}
+        self._ids = Ids(table[:, 1:])
+        self._indexes: set[str] = set()
 
     @property
     def identity(self) -> str:
@@ -172,16 +159,22 @@ class Ledger:
             self._db.execute(f"REPLACE INTO {table} VALUES {marks}", values)
             start += size
 
-    def write(self, records: Iterable[Record]) -> None:
-        rows = list(map(_columns_of, records))
-        columns = [
-            map(_BOUND_AS[name], column) if name in _BOUND_AS else column
-            for name, column in zip(_COLUMNS, zip(*rows, strict=True), strict=bool(rows))
-        ]
-        self._replace(f"examples ({', '.join(_COLUMNS)})", list(zip(*columns, strict=True)))
+    def write(self, records: Sequence[Record], new: Iterable[Record]) -> None:
+        """`new` are those of them that have no row yet."""
+        columns = zip(_COLUMNS, zip(*map(_columns_of, records), strict=True), strict=bool(records))
+        # None is slow to bind too, so a column that has nothing else is left out.
+        given = {
+            name: map(_BOUND_AS[name], column) if name in _BOUND_AS else column
+            for name, column in columns
+            if column.count(None) < len(column)
+        }
+        self._replace(f"examples ({', '.join(given)})", list(zip(*given.values(), strict=True)))
+        self._ids.add({record.id: (record.priority, record.number) for record in new})
 
-    def delete(self, numbers: Iterable[int]) -> None:
-        self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers))
+    def delete(self, records: Iterable[Record]) -> None:
+        if numbers := {record.id: record.number for record in records}:
+            self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers.values()))
+            self._ids.remove(numbers)
 
     def write_inputs(self, inputs: Iterable[tuple[int, Key, bytes]]) -> None:
         self._replace("inputs", [(number, *key, payload) for number, key, payload in inputs])
@@ -198,8 +191,11 @@ class Ledger:
     def _where(self, condition: str, *values: Any) -> list[Record]:
         return _records(self._db.execute(f"{_RECORDS} WHERE {condition}", values))
 
-    def by_id(self, ids: Sequence[str]) -> list[Record]:
-        return _records(self._among(_RECORDS, "id", ids))
+    def by_id(self, example_id: str) -> Record | None:
+        return next(iter(self.by_ids({example_id: priority_of(example_id)})), None)
+
+    def by_ids(self, priorities: Mapping[str, int]) -> list[Record]:
+        return [r for r in self.by_number(self._ids.find(priorities)) if r.id in priorities]
 
     def by_number(self, numbers: Sequence[int]) -> list[Record]:
         return _records(self._among(_RECORDS, "number", numbers))
@@ -209,13 +205,16 @@ class Ledger:
 
     def labeled_before(self, label: str | None, stamp: Stamp) -> list[Record]:
         """Records that are now called `label`, from a label sent before `stamp`."""
+        self._need("by_label")
         condition = "kind IN (0, 1, 2) AND label IS ? AND sent_label NOT NULL AND label_stamp < ?"
         return self._where(condition, label, stamp)
 
     def oldest(self, kind: Kind, count: int) -> list[Record]:
+        self._need("by_stamp")
         return self._where("kind = ? ORDER BY stamp LIMIT ?", kind, count)
 
     def older_than(self, stamp: Stamp, limit: int = -1) -> list[Record]:
+        self._need("by_stamp")
         return self._where("kind IN (0, 1, 2) AND stamp < ? LIMIT ?", stamp, limit)
 
     def numbers(self, kind: Kind) -> list[int]:
@@ -231,35 +230,37 @@ class Ledger:
         return self._among(query, "number", numbers)
 
     def label_counts(self) -> dict[str, int]:
-        query = "SELECT label, count(*) FROM examples WHERE kind = ? GROUP BY label"
-        return dict(self._db.execute(query, [Kind.LABELED]))
+        rows = self._db.execute("SELECT label FROM examples WHERE kind = ?", [Kind.LABELED])
+        return dict(sorted(Counter(chain.from_iterable(rows)).items()))
 
-    def labeled(self) -> Iterator[list[Stored]]:
+    def labeled(self) -> Iterator[Columns]:
         return self._scan("+kind = ?", Kind.LABELED)
 
-    def unlabeled(self, below: int) -> Iterator[list[Stored]]:
+    def unlabeled(self, below: int) -> Iterator[Columns]:
         """Those of a priority below a bound."""
         return self._scan("kind = ? AND +priority < ?", Kind.UNLABELED, below)
 
-    def _scan(self, condition: str, *values: Any) -> Iterator[list[Stored]]:
+    def _scan(self, condition: str, *values: Any) -> Iterator[Columns]:
         # A plus keeps SQLite off an index, so that it reads the file in order.
         rows = self._db.execute(f"{_STORED} WHERE {condition}", values)
-        while stored := _stored(rows.fetchmany(8192)):
-            yield stored
+        while chunk := rows.fetchmany(_SCANNED_ROWS):
+            yield Columns(*list(zip(*chunk, strict=True))[:-1])
 
     def count_after(self, position: int, most: int, unlabeled: bool = False) -> int:
         """How many labelled examples have changed since a position, up to `most`.
 
         With `unlabeled`, the others count too.
         """
-        query = f"SELECT count(*) FROM (SELECT 1 FROM examples WHERE {_after(unlabeled)} LIMIT ?)"
+        changed = self._after(unlabeled)
+        query = f"SELECT count(*) FROM (SELECT 1 FROM examples WHERE {changed} LIMIT ?)"
         return int(self._db.execute(query, [position, most]).fetchone()[0])
 
     def changed_after(
         self, position: int, count: int, unlabeled: bool = False
     ) -> tuple[list[Stored], int]:
         """The next examples in the order of their changes, and the position reached."""
-        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {_after(unlabeled)}"
+        changed = self._after(unlabeled)
+        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {changed}"
         rows = self._db.execute(f"{query} ORDER BY position LIMIT ?", [position, count]).fetchall()
         return _stored(row[1:] for row in rows), rows[-1][0] if rows else position
 
@@ -280,24 +281,21 @@ class Ledger:
         return self._db.execute(f"{query} {order}", [label or None, priority, count]).fetchall()
 
     def _of(self, label: str) -> str:
-        """The condition for a label's examples, which are then indexed by priority.
-
-        Priorities are random, so that index slows every write. Only a full memory needs it.
-        """
+        """The condition for a label's examples, which are then indexed by priority."""
         kind = Kind.UNLABELED if label == NO_LABEL else Kind.LABELED
-        if kind not in self._ranked:
-            with self.transaction():
-                self._db.execute(
-                    f"CREATE INDEX IF NOT EXISTS {kind.name.lower()}_by_priority"
-                    f" ON examples (kind, label, priority) WHERE kind = {kind}"
-                )
-            self._ranked.add(kind)
+        self._need(f"{kind.name.lower()}_by_priority")
         return f"kind = {kind} AND label IS ?"
 
+    def _after(self, unlabeled: bool) -> str:
+        self._need("by_position")
+        kinds = f"{Kind.UNLABELED}, {Kind.LABELED}" if unlabeled else Kind.LABELED
+        return f"kind IN ({kinds}) AND position > ?"
 
-def _after(unlabeled: bool) -> str:
-    kinds = f"{Kind.UNLABELED}, {Kind.LABELED}" if unlabeled else Kind.LABELED
-    return f"kind IN ({kinds}) AND position > ?"
+    def _need(self, index: str) -> None:
+        if index not in self._indexes:
+            with ledger_errors(self.path, "written"):
+                self._db.execute(f"CREATE INDEX IF NOT EXISTS {index} ON examples {INDEXES[index]}")
+            self._indexes.add(index)
 
 
 def _records(rows: Iterable[Any]) -> list[Record]:

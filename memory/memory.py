@@ -11,7 +11,7 @@ from .keys import Ints, Keys
 from .labels import Labels
 from .ledger import Ledger
 from .pool import Pool
-from .records import NO_CUTOFF, Stored
+from .records import NO_CUTOFF, Columns, Stored
 
 
 class Content(NamedTuple):
@@ -43,7 +43,7 @@ class Memory:
         self.dimensions = dimensions
         self.labels = Labels()
         self.index = KeyIndex(dimensions, gpu)
-        self.pool = Pool(ledger, KeyIndex(dimensions, gpu), unlabeled_capacity, self.examples)
+        self.pool = Pool(ledger, KeyIndex(dimensions, gpu), unlabeled_capacity, self._arrays)
         self._decode = decode
         self._capacity = capacity
         self._write_probability = write_probability
@@ -59,8 +59,7 @@ class Memory:
         for number, quota in enumerate(self._quotas().tolist()):
             if quota < self.labels.counts[number]:
                 self._cutoffs[number] = self.ledger.priority_at(self.labels.names[number], quota)
-        for stored in self.ledger.labeled():
-            examples = self.examples(stored)
+        for examples in map(self._arrays, self.ledger.labeled()):
             self._admit(examples)
             yield examples
 
@@ -77,11 +76,14 @@ class Memory:
         return new, old
 
     def examples(self, stored: Sequence[Stored]) -> Examples:
+        return self._arrays(Columns.of(stored))
+
+    def _arrays(self, columns: Columns) -> Examples:
         return Examples(
-            np.array([example.number for example in stored], np.int64),
-            self._classes_of([example.label for example in stored]),
-            np.array([example.priority for example in stored], np.int64),
-            Keys.stack([example.key for example in stored], self.dimensions),
+            np.array(columns.numbers, np.int64),
+            self._classes_of(columns.labels),
+            np.array(columns.priorities, np.int64),
+            Keys.join(columns.units, columns.norms, self.dimensions),
         )
 
     def contents(self, numbers: Sequence[int]) -> list[Content]:
@@ -98,7 +100,7 @@ class Memory:
         drawn: Ints = generator.permutation(numbers)[:count]
         return drawn
 
-    def _classes_of(self, labels: list[str]) -> Ints:
+    def _classes_of(self, labels: Sequence[str]) -> Ints:
         classes = self.labels.classes_of(labels)
         if new := len(self.labels.counts) - len(self._held):
             self._held = np.pad(self._held, (0, new))

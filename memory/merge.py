@@ -67,6 +67,7 @@ class Merge:
         self._unwritten: dict[str, _Draft] = {}
         self._position = ledger.counter("position")
         self._changes = Changes()
+        self._priorities: dict[str, int] = {}
         # The times of the erasures that bear on this transaction's events.
         self._erased_ids: dict[str, int] = {}
         self._erased_subjects: dict[str, int] = {}
@@ -76,7 +77,8 @@ class Merge:
         subjects = {e.subject for _, e in events if isinstance(e, Upsert | Remember) and e.subject}
         self._erased_ids = self._ledger.erased_until("id", ids)
         self._erased_subjects = self._ledger.erased_until("subject", subjects)
-        self._open(self._ledger.by_id(list(ids)))
+        self._priorities = dict(zip(ids, map(priority_of, ids), strict=True))
+        self._open(self._ledger.by_ids(self._priorities))
         self._changes.outcomes = [self._apply(stamp, event) for stamp, event in events]
         self._expire(limits)
         self._write_inputs()
@@ -246,28 +248,31 @@ class Merge:
     def _edit(self, example_id: str) -> _Draft:
         draft = self._drafts.get(example_id)
         if draft is None:
-            record = Record(0, example_id, priority_of(example_id))
+            record = Record(0, example_id, self._priorities[example_id])
             draft = self._drafts[example_id] = _Draft(record, None, None, None, None, None)
         self._unwritten[example_id] = draft
         return draft
 
     def _write_records(self) -> None:
         """Bring the rows up to date, so that a query sees this transaction's events."""
-        kept, gone = [], []
+        kept, new, gone, counts = [], [], [], self._ledger.counts
         for draft in self._unwritten.values():
-            record = draft.record
+            record, had_row = draft.record, draft.written_kind is not None
             if draft.written_kind is not None:
-                self._ledger.counts[draft.written_kind] -= 1
+                counts[draft.written_kind] -= 1
             if record.stamp == NEVER:
                 draft.written_kind = None
-                gone.append(record.number)
-            else:
-                record.number = record.number or record.position
-                draft.written_kind = record.kind
-                self._ledger.counts[record.kind] += 1
-                kept.append(record)
+                if had_row:
+                    gone.append(record)
+                continue
+            record.number = record.number or record.position
+            draft.written_kind = record.kind
+            counts[draft.written_kind] += 1
+            kept.append(record)
+            if not had_row:
+                new.append(record)
         self._ledger.delete(gone)
-        self._ledger.write(kept)
+        self._ledger.write(kept, new)
         self._unwritten.clear()
 
     def _write_inputs(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from .cutoffs import move_cutoff
 from .index import Examples, KeyIndex
 from .ledger import Ledger
-from .records import NO_CUTOFF, NO_LABEL, Kind, Stored
+from .records import NO_CUTOFF, NO_LABEL, Columns, Kind, Stored
 
 
 class Pool:
@@ -21,7 +21,7 @@ class Pool:
         ledger: Ledger,
         index: KeyIndex,
         capacity: int,
-        as_arrays: Callable[[Sequence[Stored]], Examples],
+        as_arrays: Callable[[Columns], Examples],
     ) -> None:
         self.index = index
         self._ledger = ledger
@@ -34,8 +34,8 @@ class Pool:
             return
         if self._ledger.counts[Kind.UNLABELED] > self._capacity:
             self._cutoff = self._ledger.priority_at(NO_LABEL, self._capacity)
-        for stored in self._ledger.unlabeled(self._cutoff):
-            self.index.add(self._as_arrays(stored))
+        for columns in self._ledger.unlabeled(self._cutoff):
+            self.index.add(self._as_arrays(columns))
 
     def update(
         self, added: Sequence[Stored], removed: Sequence[Stored]
@@ -49,7 +49,7 @@ class Pool:
             self._cutoff = move.cutoff
             came = [example for example in came if example.priority < move.cutoff] + move.joining
             left = Examples.join(left, self._take_out(move.leaving))
-        examples = self._as_arrays(came)
+        examples = self._as_arrays(Columns.of(came))
         self.index.add(examples)
         return examples, left
 

@@ -53,10 +53,14 @@ class IndexUpkeep:
         if next(self._steps, True):
             self._steps = None
 
+    def _is_cluttered(self, slack: float) -> bool:
+        size = len(self._index)
+        return self._index.used - size > slack * max(64, _DEAD_SHARE * size)
+
     def _needs_rebuild(self, slack: int) -> bool:
         index = self._index
         size = len(index)
-        if index.used - size > slack * max(64, _DEAD_SHARE * size):
+        if self._is_cluttered(slack):
             return True
         if index.partition is None:
             return size > slack * self._exact_limit
@@ -80,7 +84,8 @@ class IndexUpkeep:
             if not len(sample := np.concatenate(parts)):
                 return
             partition = yield from find_partition(sample, cells)
-        yield from self._index.rebuild(partition, _STEP if partition else 8 * _STEP)
+        move = self._index.rebuild if self._is_cluttered(0.5) else self._index.repartition
+        yield from move(partition, _STEP if partition else 8 * _STEP)
         self._trained = size
         if partition is None:
             self._path.unlink(missing_ok=True)

@@ -10,6 +10,8 @@ MIN_SAMPLE = 30  # fewer held-out scores than this say too little, and fixed val
 
 _LOG_STEP = 0.25
 _LOG_RATIOS = torch.arange(-5, 10, dtype=torch.float64) * _LOG_STEP  # of the default temperature
+_NEGLIGIBLE = -60  # a logit this far below the best; on lower ones, exp takes a slow path
+_CACHED_SCORES = 4096
 _UNUSUAL_SHARE = 0.02
 _PRIOR = 4.0  # keeps a small sample with no mistake in it from driving confidence to 1
 
@@ -36,9 +38,12 @@ class Calibrator:
 
     def observe(self, scores: Tensor, classes: Tensor, nearest: Tensor) -> None:
         margins = scores - scores.gather(1, classes[:, None])
-        for step, ratio in enumerate(_LOG_RATIOS.exp().tolist()):
-            logits = margins / (self._default.temperature * ratio)
-            self._losses[step] += logits.logsumexp(dim=1).sum().item()
+        best = margins.amax(dim=1, keepdim=True)
+        sharpness = (-_LOG_RATIOS).exp().to(scores.device) / self._default.temperature
+        for part in (margins - best).split(max(1, _CACHED_SCORES // scores.shape[1])):
+            odds = (part * sharpness[:, None, None]).clamp_(min=_NEGLIGIBLE).exp_()
+            self._losses += odds.sum(dim=2).log().sum(dim=1).cpu()
+        self._losses += (best.sum() * sharpness).cpu()
         self._familiarities.append(familiarity(scores, nearest).cpu())
         self.count += len(scores)
 

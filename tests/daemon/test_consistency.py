@@ -40,7 +40,7 @@ def saved_numbers(folder):
 
 
 def number_of(core, example_id):
-    return core.ledger.by_id([example_id])[0].number
+    return core.ledger.by_id(example_id).number
 
 
 def metric(core, name, **labels):

@@ -77,7 +77,7 @@ def test_per_label_series_are_capped_and_go_with_their_label(tmp_path):
 def test_a_bulk_load_is_sampled_only_in_part(tmp_path):
     with open_core(tmp_path, metrics={"sample_rate": 1}) as core:
         learn(core, clusters(8))
-        stored = [core.ledger.by_id(["e0"])[0].stored()] * 1000
+        stored = [core.ledger.by_id("e0").stored()] * 1000
         sizes = [len(core.quality.sample(stored)) for _ in range(20)]
     assert sizes[:4] == [1000] * 4
     assert sum(sizes) < 10_000

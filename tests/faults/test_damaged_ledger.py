@@ -8,7 +8,7 @@ import pytest
 
 from everlearn.daemon import Engine, EverlearnError
 from support.daemon import VECTORS
-from support.data import VECTOR, queries
+from support.data import VECTOR, clusters, queries
 from support.history import History
 
 PAGE = 4096
@@ -80,15 +80,17 @@ def test_the_daemon_gives_the_remedy_at_its_start_or_when_it_meets_the_damage(
     make_daemon, sound, ledger
 ):
     daemon = make_daemon(**VECTORS, state_dir=ledger.parent)
-    overwrite(ledger, "sqlite_autoindex_examples_1")  # of the ids, which a start does not read
-    reply = daemon.start().http.get("/v1/examples", params={"id": "id-000001"})
+    daemon.start().client.settle()
+    overwrite(ledger, "inputs")
+    with closing(sqlite3.connect(ledger)) as db, db:  # so that the daemon drops its cached pages
+        db.execute("REPLACE INTO meta VALUES ('touched', 1)")
+    reply = daemon.http.get("/v1/examples", params={"id": next(iter(sound[1].stored))})
     assert reply.status_code == 503
     assert re.search(REMEDY, reply.json()["error"]["message"])
-    assert daemon.http.post("/v1/examples", json={"id": "e", "label": "a"}).status_code == 503
+    assert daemon.http.post("/v1/examples", json=clusters(1)).status_code == 503
     assert daemon.process.wait(60) == 1
     logs = [daemon.logs()]
 
-    overwrite(ledger, "inputs")
     assert daemon.launch().process.wait(60) == 1
     for lines in [*logs, daemon.logs()]:
         assert re.search(REMEDY, lines[-1]["message"])

@@ -60,7 +60,7 @@ def test_held_out_scores_equal_learning_without_the_example_and_its_copies(tmp_p
     examples[1]["vector"] = examples[3]["vector"] = examples[0]["vector"]
     with open_core(tmp_path) as core:
         learn(core, examples)
-        stored = core.memory.examples([core.ledger.by_id([i])[0].stored() for i in ("e0", "e5")])
+        stored = core.memory.examples([core.ledger.by_id(i).stored() for i in ("e0", "e5")])
         (found,) = core.learner._held_out_scores(core.learner._hold_out(stored, True), [1.0])
     for row, left in zip(found, (examples[0], examples[5]), strict=True):
         others = [example for example in examples if example["vector"] != left["vector"]]

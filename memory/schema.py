@@ -1,0 +1,30 @@
+"""The ledger's tables and indexes."""
+
+from .records import Kind
+
+TABLES = """
+CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS offsets (
+    topic TEXT, part INTEGER, next INTEGER NOT NULL, PRIMARY KEY (topic, part)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS rules (
+    stamp BLOB PRIMARY KEY, label TEXT NOT NULL, new_label TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS markers (hash BLOB PRIMARY KEY, time INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS examples (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL, priority INTEGER NOT NULL,
+    position INTEGER NOT NULL, digest BLOB, input_stamp BLOB NOT NULL, remembered INTEGER NOT NULL,
+    sent_label TEXT, label_stamp BLOB NOT NULL, label TEXT, confirmed INTEGER NOT NULL,
+    answer TEXT, subject TEXT, subject_stamp BLOB NOT NULL,
+    served TEXT, served_stamp BLOB NOT NULL, kind INTEGER NOT NULL, stamp BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS inputs (
+    number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
+"""
+
+# Each of these slows every write, so it is made when a query first needs it.
+INDEXES = {
+    "by_label": "(kind, label)",
+    "by_stamp": "(kind, stamp)",
+    "by_position": "(kind, position)",
+    "labeled_by_priority": f"(kind, label, priority) WHERE kind = {Kind.LABELED}",
+    "unlabeled_by_priority": f"(kind, label, priority) WHERE kind = {Kind.UNLABELED}",
+}
