@@ -13,7 +13,7 @@ from .config import load_settings
 from .core import Core
 from .errors import EverlearnError
 from .exchange import Exchange
-from .intake import Intake
+from .intake import Intake, parse_events
 
 # With no request to hold up, large slices are better: fewer commits, less padding.
 _SLICE_TOKENS = 16384
@@ -51,7 +51,7 @@ class Engine(Calls):
 
     def _learn(self, events: list[Message]) -> Reply:
         with self._turn() as core:
-            intake = Intake(core.parser, events, core.clock)
+            intake = Intake(core.parser, parse_events(core.parser, events), core.clock)
             for part in slices(intake.events, _SLICE_TOKENS):
                 core.apply(part)
                 core.finish_training(remainder=False)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..memory.events import Forget, Relabel, Upsert
+from ..memory.events import Event, Forget, Relabel, Upsert
 from ..memory.stamps import Clock
 from .errors import RequestError
 from .messages import Parser, parse_each
 from .wire import stream_body
+
+Parsed = list[Event | RequestError]
 
 _NEEDS_REBUILD = (
     "The examples are erased from storage, but this learner's weights were trained on them."
@@ -15,11 +17,23 @@ _NEEDS_REBUILD = (
 )
 
 
+def parse_events(parser: Parser, messages: Iterable[Any]) -> Parsed:
+    return parse_each(parser.unadmitted_event, messages)
+
+
+def parse_body(parser: Parser, body: bytes) -> Parsed:
+    """Raises if the body cannot be read as a whole."""
+    messages = stream_body(body, parser.limits)
+    # Vectors are packed while their numbers are in the CPU's cache, which halves the cost.
+    # Other inputs are not worth checking until the body is known to be within its limits.
+    return parse_events(parser, messages if parser.inputs.field == "vector" else list(messages))
+
+
 class Intake:
     """`events` are the sound ones, stamped in the caller's order, for a transport to write."""
 
-    def __init__(self, parser: Parser, messages: Iterable[Any], clock: Clock) -> None:
-        self._parsed = parse_each(parser.unadmitted_event, messages)
+    def __init__(self, parser: Parser, parsed: Parsed, clock: Clock) -> None:
+        self._parsed = parsed
         sound = []
         for row, event in enumerate(self._parsed):
             if not isinstance(event, RequestError):
@@ -31,14 +45,6 @@ class Intake:
         self.events = list(zip(clock.take(len(sound)), sound, strict=True))
         labels = {e.label: None for e in sound if isinstance(e, Upsert) and e.label is not None}
         self._warnings = parser.labels.warnings(labels)
-
-    @classmethod
-    def of_body(cls, parser: Parser, body: bytes, clock: Clock) -> "Intake":
-        """Raises if the body cannot be read as a whole."""
-        messages = stream_body(body, parser.limits)
-        # Vectors are packed while their numbers are in the CPU's cache, which halves the cost.
-        # Other inputs are not worth checking until the body is known to be within its limits.
-        return cls(parser, messages if parser.inputs.field == "vector" else list(messages), clock)
 
     def receipt(
         self, failures: Sequence[RequestError | None] = (), unlearns_exactly: bool = True

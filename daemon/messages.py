@@ -55,7 +55,7 @@ class Parser:
         self.labels = LabelGate(limits.labels)
         self.limits = limits
         self._renamer = Renamer(fields.sources, INPUT_FIELDS) if fields and fields.sources else None
-        self._noted: set[str] = set(self._renamer.read_names if self._renamer else ())
+        self.unknown_fields: set[str] = set(self._renamer.read_names if self._renamer else ())
 
     @classmethod
     def of(cls, settings: Settings) -> "Parser":
@@ -157,8 +157,8 @@ class Parser:
         if not known.issuperset(fields):
             if is_envelope(fields):
                 envelope, fields = fields, self._payload(fields["payload"])
-            if len(self._noted) < _MAX_NOTED_FIELDS:
-                self._note(fields.keys() - known - self._noted)
+            if len(self.unknown_fields) < _MAX_NOTED_FIELDS:
+                self.note_unknown(fields.keys() - known - self.unknown_fields)
         return self._renamer(fields, envelope) if self._renamer else fields
 
     def _payload(self, payload: Any) -> dict[str, Any]:
@@ -169,11 +169,11 @@ class Parser:
             raise invalid('The "payload" of a Kafka Connect envelope must be a JSON object.')
         return payload
 
-    def _note(self, unknown: Iterable[Any]) -> None:
+    def note_unknown(self, unknown: Iterable[Any]) -> None:
         for name in unknown:
             name = str(name)[:64]
-            if name not in self._noted and len(self._noted) < _MAX_NOTED_FIELDS:
-                self._noted.add(name)
+            if name not in self.unknown_fields and len(self.unknown_fields) < _MAX_NOTED_FIELDS:
+                self.unknown_fields.add(name)
                 log.warning("Ignoring an unknown field.", extra={"field": name})
 
 

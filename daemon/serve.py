@@ -28,7 +28,8 @@ def serve(settings: Settings) -> None:
         supervisor = Supervisor(on_failure=server.stop)
         worker = Worker(core)
         kafka = KafkaTransport(worker, supervisor) if settings.kafka.bootstrap_servers else None
-        url = server.listen(create_app(Service(worker, supervisor, kafka)))
+        service = running.enter_context(closing(Service(worker, supervisor, kafka)))
+        url = server.listen(create_app(service))
 
         running.callback(supervisor.spawn("worker", worker.run).join)
         running.callback(worker.stop)

@@ -1,6 +1,7 @@
 """What the daemon does for an HTTP caller, with or without Kafka behind it."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,12 +10,14 @@ from typing import Any, TypeVar
 
 from ..memory.backup import Snapshot
 from ..memory.errors import StateError
+from ..models.device import usable_cores
 from .calls import Reply
 from .core import Stamped
 from .errors import RequestError
 from .exchange import Exchange
-from .intake import Intake
+from .intake import Intake, parse_body
 from .kafka.transport import KafkaTransport
+from .parsing import ParsingProcess
 from .threads import Supervisor
 from .wire import decode_body
 from .worker import Worker
@@ -23,6 +26,7 @@ T = TypeVar("T")
 
 _FRESH_SECONDS = 2.0
 _INLINE_BYTES = 32768  # a larger body, or any image, is parsed off the event loop
+_APART_BYTES = 2**19  # of vectors, from which another process parses them
 _KAFKA_WRITERS = 64
 
 
@@ -37,12 +41,22 @@ class Service:
         self._writers = ThreadPoolExecutor(_KAFKA_WRITERS, "kafka-write")
         self._writing = 0
         self._backing_up = False
+        settings, parser = self.core.settings, self.core.parser
+        has_spare_core = (settings.threads or usable_cores()) > 1 and os.name == "posix"
+        apart = has_spare_core and parser.inputs.field == "vector"
+        self._parsing = ParsingProcess(settings, parser) if apart else None
         self.core.metrics.ready.set_function(lambda: self.unready() is None)
+
+    def close(self) -> None:
+        if self._parsing:
+            self._parsing.close()
 
     async def learn(self, body: bytes) -> Reply:
         def parse() -> Intake:
+            parser, process = self.core.parser, len(body) > _APART_BYTES and self._parsing
             with self.core.metrics.time("parse"):
-                return Intake.of_body(self.core.parser, body, self.core.clock)
+                parsed = process.parse(body) if process else parse_body(parser, body)
+                return Intake(parser, parsed, self.core.clock)
 
         intake = await self._parsed(body, parse)
         failures = await self._write(intake.events)

@@ -127,7 +127,7 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
     from kafka.errors import KafkaError
 
     from ...memory.stamps import Clock
-    from ..intake import Intake
+    from ..intake import Intake, parse_events
     from ..kafka.connection import BrokerError, advice
     from ..kafka.publisher import Publisher
     from ..kafka.topics import ensure_topics
@@ -142,7 +142,7 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
     parser, clock = Parser(None, settings.limits, settings.fields), Clock()
 
     def send(messages: list[dict[str, Any]]) -> Reply:
-        intake = Intake(parser, messages, clock)
+        intake = Intake(parser, parse_events(parser, messages), clock)
         return intake.receipt(publisher.send_events(intake.events))
 
     return send

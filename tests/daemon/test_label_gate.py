@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from everlearn.daemon import RequestError, label_gate
-from everlearn.daemon.intake import Intake
+from everlearn.daemon.intake import Intake, parse_body, parse_events
 from everlearn.daemon.messages import Parser
 from everlearn.daemon.settings import EncoderSettings, LimitSettings
 from everlearn.memory.stamps import Clock
@@ -17,7 +17,8 @@ def parser_knowing(*labels, limit=3):
 
 
 def send(parser, *labels):
-    return Intake(parser, [{"text": "hi", "label": label} for label in labels], Clock()).receipt()
+    parsed = parse_events(parser, [{"text": "hi", "label": label} for label in labels])
+    return Intake(parser, parsed, Clock()).receipt()
 
 
 def test_a_label_past_the_limit_is_refused_and_known_ones_still_pass():
@@ -62,7 +63,7 @@ def test_a_body_that_is_refused_whole_takes_no_places():
     parser = parser_knowing()
     body = orjson.dumps([{"text": "hi", "label": n} for n in range(1001)])
     with pytest.raises(RequestError, match="more than 1,000 messages"):
-        Intake.of_body(parser, body, Clock())
+        parse_body(parser, body)
     assert send(parser, "a")["accepted"] == 1
 
 

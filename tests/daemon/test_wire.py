@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.daemon import RequestError, wire
-from everlearn.daemon.intake import Intake
+from everlearn.daemon.intake import Intake, parse_body
 from everlearn.daemon.messages import Parser
 from everlearn.daemon.settings import EncoderSettings, LimitSettings
 from everlearn.daemon.wire import decode, decode_body
@@ -139,7 +139,7 @@ def test_a_damaged_body_gets_a_receipt_or_an_error_that_can_be_sent(edits):
     for place, length, replacement in edits:
         body[place : place + length] = replacement
     try:
-        reply = Intake.of_body(TEXT, bytes(body), Clock()).receipt()
+        reply = Intake(TEXT, parse_body(TEXT, bytes(body)), Clock()).receipt()
     except RequestError as error:
         reply = error.reply()
     assert orjson.loads(orjson.dumps(reply)) == reply
