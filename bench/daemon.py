@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -138,19 +139,25 @@ class Daemon:
             time.sleep(pause)
 
     def cpu_seconds(self) -> float:
-        """User and system time, of all its threads."""
-        user, system = self._proc("stat").rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        """User and system time, of all its threads and processes."""
+        times = (stat.rpartition(")")[2].split()[11:13] for stat in self._proc("stat"))
+        return sum(int(user) + int(system) for user, system in times) / os.sysconf("SC_CLK_TCK")
 
     def resident_bytes(self) -> tuple[int, int]:
-        """Now, and at the peak."""
-        sizes = dict(re.findall(r"(Vm\w+):\s*(\d+) kB", self._proc("status")))
-        return int(sizes["VmRSS"]) * 1024, int(sizes["VmHWM"]) * 1024
+        """Now and at the peak, of all its processes."""
+        sizes: Counter[str] = Counter()
+        for name, size in re.findall(r"(Vm\w+):\s*(\d+) kB", "".join(self._proc("status"))):
+            sizes[name] += 1024 * int(size)
+        return sizes["VmRSS"], sizes["VmHWM"]
 
-    def _proc(self, name: str) -> str:
+    def _proc(self, name: str) -> list[str]:
         self._check_alive()
+        pids = [str(self.process.pid)]
+        for children in Path("/proc", pids[0], "task").glob("*/children"):
+            with suppress(OSError):  # the thread has ended
+                pids += children.read_text().split()
         try:
-            return Path(f"/proc/{self.process.pid}/{name}").read_text()
+            return [Path("/proc", pid, name).read_text() for pid in pids]
         except OSError as error:
             raise BenchError("Measuring CPU time and memory needs Linux's /proc.") from error
 

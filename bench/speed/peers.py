@@ -1,7 +1,7 @@
 """The peers, each used as an engineer who wanted speed from it would use it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from .trial import Trial
 
 Encode = Callable[[list[str]], NDArray[np.float32]]
 
+_VOWPAL = ("--quiet", "--oaa", str(CLASSES))
 _ONNX_MODEL, _ONNX_FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"
 
 
@@ -90,17 +91,35 @@ def vowpal_pass(folder: Path, vectors: Vectors, classes: Ints) -> tuple[float, f
     """
     from vowpalwabbit import Workspace
 
-    # Numbered features are not hashed, and lie side by side in the table of weights.
-    template = b"%d | " + b" ".join(b"%d:%%b" % place for place in range(DIMENSIONS)) + b"\n"
     with (path := folder / "examples.vw").open("wb") as file:
-        for vector, number in zip(vectors, classes.tolist(), strict=True):
-            digits = orjson.dumps(vector, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
-            file.write(template % (number + 1, *digits))
+        file.writelines(_vowpal_lines(vectors, classes))
     started = time.perf_counter()
-    workspace = Workspace(arg_list=["--quiet", "--oaa", str(CLASSES), "--data", str(path)])
+    workspace = Workspace(arg_list=[*_VOWPAL, "--data", str(path)])
     seconds = time.perf_counter() - started
     learned, errors = workspace.get_weighted_examples(), workspace.get_sum_loss()
     workspace.finish()
     if learned != len(vectors):
         raise BenchError(f"Vowpal Wabbit read {learned:,.0f} of {len(vectors):,} examples.")
     return learned / seconds, 1 - errors / learned
+
+
+def vowpal_calls(vectors: Vectors, classes: Ints) -> float:
+    """Examples a second, when a Python program hands it each one as a prepared line."""
+    from vowpalwabbit import Workspace
+
+    lines = [line.decode().rstrip() for line in _vowpal_lines(vectors, classes)]
+    workspace = Workspace(arg_list=list(_VOWPAL))
+    started = time.perf_counter()
+    for line in lines:
+        workspace.learn(line)
+    seconds = time.perf_counter() - started
+    workspace.finish()
+    return len(lines) / seconds
+
+
+def _vowpal_lines(vectors: Vectors, classes: Ints) -> Iterator[bytes]:
+    # Numbered features are not hashed, and lie side by side in the table of weights.
+    template = b"%d | " + b" ".join(b"%d:%%b" % place for place in range(DIMENSIONS)) + b"\n"
+    for vector, number in zip(vectors, classes.tolist(), strict=True):
+        digits = orjson.dumps(vector, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+        yield template % (number + 1, *digits)

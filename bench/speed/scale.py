@@ -25,6 +25,7 @@ class Size(NamedTuple):
 
     examples: int
     rate: float  # over the last chunk
+    slowest_rate: float  # of any whole chunk
     learning: load.Learning
     p50: float
     recall: float
@@ -67,6 +68,7 @@ def _figures(size: Size, chunk: int) -> list[Figure]:
     at = f"at {size.examples:,}"
     return [
         Figure(f"Learning rate {at}", size.rate, "vectors/s", note=f"over the last {chunk:,}"),
+        Figure(f"Slowest chunk on the way, {at}", size.slowest_rate, "vectors/s"),
         Figure(f"Time until acknowledged {at}", size.learning.acknowledged, "s"),
         Figure(f"Time until idle {at}", size.learning.idle, "s"),
         Figure(f"Prediction p50 {at}", size.p50, "ms"),
@@ -85,7 +87,7 @@ def _at(trial: Trial, size: int, chunk: int, count: int) -> Size:
     timed, probes = queries[:-count], queries[-count:]
     with trial.daemon(SETTINGS) as daemon:
         daemon.start()
-        learning, rate = _learn(daemon, clusters, size, chunk)
+        learning, rates = _learn(daemon, clusters, size, chunk)
         times = load.predict(daemon, [{"vector": each} for each in timed])[0]
         replies = load.predict(daemon, [{"vector": each, "explain": True} for each in probes])[1]
         resident, peak = daemon.resident_bytes()
@@ -102,13 +104,15 @@ def _at(trial: Trial, size: int, chunk: int, count: int) -> Size:
     served = [[each["id"] for each in reply["neighbors"]] for reply in replies]
     p50 = load.percentile(times[_WARM_QUERIES:], 50)
     recalls = recall(found, truth, _K), recall(served, truth, 5)
-    return Size(size, rate, learning, p50, *recalls, resident, peak, restart, restart_idle)
+    return Size(
+        size, rates[-1], min(rates), learning, p50, *recalls, resident, peak, restart, restart_idle
+    )
 
 
 def _learn(
     daemon: Daemon, clusters: Clusters, size: int, chunk: int
-) -> tuple[load.Learning, float]:
-    """The time that it all took, and the rate of the last chunk."""
+) -> tuple[load.Learning, list[float]]:
+    """The time that it all took, and the rate of each whole chunk."""
     times = []
     for stop in reversed(range(size, 0, -chunk)):
         with daemon.frozen():
@@ -118,7 +122,8 @@ def _learn(
     daemon.settle()
     settling = time.perf_counter() - started
     load.check_holds(daemon, size)
-    return load.Learning(sum(times), sum(times) + settling), chunk / times[-1]
+    rates = [chunk / each for each in times[-(size // chunk) :]]
+    return load.Learning(sum(times), sum(times) + settling), rates
 
 
 def _neighbors(settings: Settings, queries: Vectors) -> list[list[str]]:

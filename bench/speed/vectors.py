@@ -6,7 +6,7 @@ from . import load
 from .brokers import topics_on
 from .clusters import SETTINGS, Clusters
 from .figures import Figure, Goal, Value, absent, ratio
-from .peers import vowpal_pass
+from .peers import vowpal_calls, vowpal_pass
 from .trial import Trial
 
 _WARM_VECTORS = 2000
@@ -21,12 +21,14 @@ def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
     ours_packed = count / _over_http(trial, packed, warm).acknowledged
 
     theirs: Value
+    called: Value
     if missing := absent("vowpalwabbit"):
-        theirs, note = missing, ""
+        theirs, called, note = missing, missing, ""
     else:
         with trial.scratch() as folder:
             vowpal_pass(folder, *clusters.examples(0, warm))
             theirs, right = vowpal_pass(folder, *clusters.examples(warm, warm + count))
+        called = vowpal_calls(*clusters.examples(warm, warm + count))
         note = f"{right:.0%} right along the way"
     return [
         Figure(
@@ -36,7 +38,9 @@ def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
         Figure("Learning over HTTP, in base64", ours_packed, "vectors/s"),
         _over_kafka(trial, messages, warm, kafka),
         Figure("Vowpal Wabbit", theirs, "vectors/s", note=note),
+        Figure("Vowpal Wabbit, called from Python", called, "vectors/s"),
         ratio("Learning over HTTP to Vowpal Wabbit", ours, theirs, Goal("at least", 3)),
+        ratio("The same, called from Python", ours, called),
     ]
 
 
