@@ -59,7 +59,7 @@ def test_the_kafka_pages_settings_load(tmp_path):
 
 
 def test_the_guide_can_be_followed(make_daemon):
-    daemon = make_daemon().start()
+    daemon = make_daemon(forked=False).start()
     assert run_cli("learn", ROOT / "daemon/demo/tickets.csv", url=daemon.url).returncode == 0
     for line in re.findall(r"^everlearn (.*)", page("docs/feedback.md"), re.MULTILINE):
         assert run_cli(*shlex.split(line), url=daemon.url).returncode == 0, line

@@ -43,8 +43,9 @@ def metric_in(text, name, **labels):
 class Daemon:
     """`everlearn serve` or `everlearn encode` as a process of its own, on a free port."""
 
-    def __init__(self, folder, command="serve", **settings):
+    def __init__(self, folder, command="serve", forked=True, **settings):
         self.command = command
+        self.forked = forked  # importing is most of a start
         self.state_dir = folder / "state"
         self.log_path = folder / "daemon.log"
         self.settings = {"state_dir": self.state_dir, "http__port": 0, "threads": 1, **settings}
@@ -52,11 +53,12 @@ class Daemon:
         folder.mkdir(exist_ok=True)
 
     def launch(self):
-        with self.log_path.open("w") as log:
-            env = environment(**self.settings)
-            if self.settings.get("encoder__kind") == "vector":  # importing is most of its start
-                self.process = Fork([self.command], env, self.log_path)
-            else:
+        self.log_path.write_text("")
+        env = environment(**self.settings)
+        if self.forked:
+            self.process = Fork([self.command], env, self.log_path)
+        else:
+            with self.log_path.open("w") as log:
                 self.process = subprocess.Popen([EVERLEARN, self.command], env=env, stderr=log)
         return self
 

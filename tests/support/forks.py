@@ -1,4 +1,4 @@
-"""Starts `everlearn` commands by forking one process that has imported PyTorch already.
+"""Starts `everlearn` commands by forking one process that has imported the libraries already.
 
 Each is a real process, and starts in a fraction of the time. Run as a script, this is the parent.
 """
@@ -6,6 +6,7 @@ Each is a real process, and starts in a fraction of the time. Run as a script, t
 import atexit
 import functools
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -15,6 +16,13 @@ import sys
 import threading
 import time
 
+_IMPORTED = (
+    "everlearn.daemon.encode",
+    "everlearn.daemon.serve",
+    "everlearn.models.encoders.text",
+    "everlearn.models.learners.mbpa.loading",
+    "transformers.models.bert.modeling_bert",
+)
 _turn = threading.Lock()
 
 
@@ -58,10 +66,10 @@ def _ask(request):
 
 
 def _serve():
-    import everlearn.daemon.encode
-    import everlearn.daemon.serve  # noqa: F401
     from everlearn.daemon.cli import main
 
+    for module in _IMPORTED:
+        importlib.import_module(module)
     gc.freeze()
     living = set()
     for request in map(json.loads, sys.stdin):
