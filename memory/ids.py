@@ -31,7 +31,7 @@ class Ids:
         """The numbers of the rows that may be these ids'."""
         recent = [self._recent[each][1] for each in self._recent.keys() & priorities]
         numbers = self._numbers[self._places(priorities.values())]
-        return recent + numbers[numbers != _GONE].tolist()
+        return [*recent, *numbers[numbers != _GONE].tolist()]
 
     def add(self, rows: Mapping[str, tuple[int, int]]) -> None:
         """The priority and the number of ids that have no row yet."""

@@ -104,9 +104,8 @@ def _at(trial: Trial, size: int, chunk: int, count: int) -> Size:
     served = [[each["id"] for each in reply["neighbors"]] for reply in replies]
     p50 = load.percentile(times[_WARM_QUERIES:], 50)
     recalls = recall(found, truth, _K), recall(served, truth, 5)
-    return Size(
-        size, rates[-1], min(rates), learning, p50, *recalls, resident, peak, restart, restart_idle
-    )
+    costs = resident, peak, restart, restart_idle
+    return Size(size, rates[-1], min(rates), learning, p50, *recalls, *costs)
 
 
 def _learn(

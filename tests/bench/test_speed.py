@@ -167,7 +167,7 @@ def test_a_part_that_fails_is_reported_and_the_next_one_runs(run, monkeypatch):
 
     assert "The part text failed. There is no data set 'nowhere'" in errors
     assert "nowhere" in found["The part failed"]["note"]
-    assert "needs confluent-kafka" in found["CPU while idle"]["note"]
+    assert "pip install confluent-kafka" in found["CPU while idle"]["note"]
 
 
 @pytest.mark.parametrize(
@@ -252,7 +252,8 @@ def test_the_matrix_limit_counts_each_weight_twice_for_each_token(tmp_path, monk
 def test_growth_is_judged_from_the_small_memory_to_the_large():
     def size(examples, rate, p50, resident, restart):
         learning = load.Learning(examples / rate, 1e9)
-        return scale.Size(examples, rate, learning, p50, 1, 1, resident, 2 * resident, restart, 1e9)
+        costs = resident, 2 * resident, restart, 1e9
+        return scale.Size(examples, rate, 1, learning, p50, 1, 1, *costs)
 
     found = scale.growth(size(100, 50, 2, 10**6, 9), size(1100, 40, 5, 25 * 10**5, 11))
     assert [each.value for each in found] == pytest.approx([0.8, 2.5, 1500, 3000, 0.4])
