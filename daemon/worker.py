@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import islice
 from typing import Any, TypeVar
@@ -27,14 +27,13 @@ _MAX_TASKS = 64
 _SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
 _QUIET_SECONDS = 60
 _CREDIT_SECONDS = 1.0
-_PATIENCE_SECONDS = 1.0  # for which background work gives way to waiting requests
 _RELEASE_SECONDS = 0.5  # without learning, after which spare memory goes back to the system
 
 
 class Worker:
-    """Each turn does one batch of requests, one slice of learning, and one step of other work.
+    """Each turn does a piece of each kind of work, and a batch of requests before each piece.
 
-    So a request waits for at most one slice, and a flood of requests cannot stop learning.
+    So a request waits for at most one piece, and a flood of requests cannot stop learning.
     """
 
     def __init__(self, core: Core) -> None:
@@ -151,32 +150,41 @@ class Worker:
     def _turn(self) -> None:
         self.last_turn = time.monotonic()
         self.core.keep_house()
-        if self._requests:
-            self._answer(self._take(self._requests))
-        if self._can_learn:
-            self._learn(self._take(self._events))
-        if self.core.training_due:
-            self.core.train()
-        if self._tasks:
-            self._step_task()
-        self._do_chores()
+        self._answer()
+        for number, work in enumerate(self._other_work()):
+            if number:
+                self._answer()
+            work()
         quiet = time.monotonic() >= self._release_after
         if quiet and not (self._events or self.core.background.pending):
             release_memory()
             self._release_after = math.inf
 
+    def _other_work(self) -> Iterator[Callable[[], None]]:
+        if self._can_learn:
+            yield self._learn
+        if self.core.training_due:
+            yield self.core.train
+        if self._tasks:
+            yield self._step_task
+        if self._chores_due:
+            yield self._do_chores
+
+    @property
+    def _chores_due(self) -> bool:
+        rested = not self._busy or time.monotonic() >= self._chores_after
+        return rested and self.core.background.due
+
     def _do_chores(self) -> None:
         """A step; and while learning, as many as make up their share of a long slice's time."""
         background = self.core.background
-        while background.due:
+        while True:
             started = time.monotonic()
-            after = self._chores_after + (_PATIENCE_SECONDS if self._requests else 0)
-            if self._busy and started < after:
-                return
             background.step()
             since = max(self._chores_after, started - _CREDIT_SECONDS) if self._busy else started
             self._chores_after = since + (time.monotonic() - started) / background.share
-            if self._requests or self._tasks or self._stopping or not self._busy:
+            waited_for = self._requests or self._tasks or self._stopping
+            if waited_for or not (self._busy and self._chores_due):
                 return
 
     def _take(self, queue: JobQueue[Any]) -> list[Job[Any]]:
@@ -190,14 +198,18 @@ class Worker:
             self.core.metrics.stage_duration.labels(stage).observe(time.monotonic() - job.queued_at)
         return jobs
 
-    def _answer(self, jobs: list[Job[Request]]) -> None:
+    def _answer(self) -> None:
+        if not self._requests:
+            return
+        jobs = self._take(self._requests)
         replies = iter(self.core.answer([request for job in jobs for request in job.items]))
         for job in jobs:
             for _ in job.items:
                 self.core.metrics.prediction_duration.observe(time.monotonic() - job.queued_at)
             job.future.set_result(list(islice(replies, len(job.items))))
 
-    def _learn(self, jobs: list[Job[Stamped]]) -> None:
+    def _learn(self) -> None:
+        jobs = self._take(self._events)
         offsets = {partition: at for job in jobs for partition, at in job.offsets.items()}
         self.core.apply([event for job in jobs for event in job.items], offsets)
         for job in jobs:

@@ -28,6 +28,7 @@ _FEWEST_TOKENS = 8
 _LEAST_SUBSTANCE = 13.0
 
 _PASS_TOKENS = 96  # more would not fit in a core's cache
+_SHORTEST_PASS = 24
 _ROUND_TOKENS = 4096  # for each thread: the tokens whose vectors are held until they are pooled
 _MOST_THREADS_A_PASS = 4
 # The byte that stands for zero. An activation's outputs are rarely far below it.
@@ -60,7 +61,8 @@ class Int8Network:
         return torch.cat(vectors)
 
     def _run(self, texts: Sequence[list[int]]) -> Tensor:
-        passes = [blocks_of(part) for part in split_evenly(texts, _PASS_TOKENS)]
+        each_thread = max(_SHORTEST_PASS, sum(map(len, texts)) // self._threads)
+        passes = [blocks_of(part) for part in split_evenly(texts, min(_PASS_TOKENS, each_thread))]
         feeds = map(self._feed, passes)
         if len(passes) == 1 or self._threads == 1:
             results = [self._shared.run(None, feed) for feed in feeds]

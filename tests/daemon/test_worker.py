@@ -38,10 +38,27 @@ def answer(worker, messages):
 
 
 def test_requests_go_first_and_take_turns_with_learning(worker):
-    futures = learn(worker, clusters(50)) + answer(worker, queries(30))
+    futures = learn(worker, clusters(50)) + answer(worker, queries(40))
     with running(worker):
         wait(futures, 30)
-    assert [future.result()[0]["model_version"] for future in futures[-3:]] == [0, 1, 2]
+    # The third batch follows the first step of tuning.
+    assert [future.result()[0]["model_version"] for future in futures[-4:]] == [0, 1, 1, 2]
+
+
+def test_a_request_that_comes_during_a_slice_goes_before_the_background_work(worker, monkeypatch):
+    order = []
+
+    def note(owner, name, then=lambda: None):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: (order.append(name), original(*a), then())[1])
+
+    note(worker.core, "apply", then=lambda: answer(worker, queries(1)))
+    note(worker.core, "answer")
+    note(worker.core.background, "step")
+    futures = learn(worker, clusters(5))
+    with running(worker):
+        wait(futures, 30)
+    assert order[:3] == ["apply", "answer", "step"]
 
 
 def test_a_full_queue_refuses_a_whole_batch_and_an_empty_one_takes_any(worker):
