@@ -105,6 +105,7 @@ class Core(State):
 
     def _forget_derived(self) -> None:
         self.encoder.clear_cache()
+        self.discard_other_checkpoints()
         if self.sweeps:
             self.sweeps.discard()
 

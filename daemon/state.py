@@ -1,5 +1,6 @@
 """Opens a state folder, and derives from its ledger all that is not stored."""
 
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,9 +20,12 @@ from .learners import build_learner
 from .messages import Parser
 from .metrics import Metrics
 from .settings import Settings
+from .settings.learner import LEARNER_KINDS
 from .sweeps import Sweeps
 from .training import Trainer
 from .tuning import Tuning
+
+log = logging.getLogger(__name__)
 
 
 class State:
@@ -34,6 +38,8 @@ class State:
         self.device = choose_device(settings.device)
         set_threads(settings.threads)
         self._open_ledger(resources)
+        if self.scrubber.pending:  # an erasure was cut short
+            self.discard_other_checkpoints()
         upkeep = self._open_memory()
         self.background = Background(upkeep + self._open_learner(resources), self.metrics)
 
@@ -65,7 +71,7 @@ class State:
         ]
 
     def _open_learner(self, resources: ExitStack) -> list[tuple[str, Chore]]:
-        memory, settings = self.memory, self.settings.learner
+        memory = self.memory
         self.learner = learner = build_learner(
             self.settings, self.encoder.description, memory, self.device.torch
         )
@@ -76,8 +82,7 @@ class State:
             memory.pool.load()
         self.tuning = Tuning(learner)
         self.trainer = self.sweeps = None
-        path = self._checkpoint_path(settings.kind)
-        checkpoint = Checkpoint(path, settings.checkpoint_interval, self.metrics)
+        checkpoint = self._checkpoint(self.settings.learner.kind)
         if isinstance(learner, GradientLearner):
             self.trainer = Trainer(learner, checkpoint, self.metrics)
             resources.callback(self.trainer.close)
@@ -86,6 +91,17 @@ class State:
             resources.callback(self.sweeps.save)
             return [("tune", self.tuning), ("sweep", self.sweeps)]
         return [("tune", self.tuning)]
+
+    def discard_other_checkpoints(self) -> None:
+        """For an erasure: no one keeps those of the learners that were in use before."""
+        for kind in set(LEARNER_KINDS) - {self.settings.learner.kind}:
+            if self._checkpoint_path(kind).exists():
+                self._checkpoint(kind).discard()
+                log.info("Deleted the checkpoint of %s, as it may hold erased data.", kind)
+
+    def _checkpoint(self, kind: str) -> Checkpoint:
+        interval = self.settings.learner.checkpoint_interval
+        return Checkpoint(self._checkpoint_path(kind), interval, self.metrics)
 
     def _checkpoint_path(self, name: str) -> Path:
         return self.settings.state_dir / f"checkpoint-{name}.safetensors"

@@ -9,7 +9,7 @@ import sqlite3
 import tarfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -46,8 +46,10 @@ class Snapshot:
             try:
                 # Checkpoints are replaced, never changed: one that is open now is not ahead of
                 # the ledger as it is copied next.
-                for path in [folder / MANIFEST, *sorted(folder.glob(_CHECKPOINTS))]:
-                    self._files[path.name] = opened.enter_context(path.open("rb"))
+                self._files[MANIFEST] = opened.enter_context((folder / MANIFEST).open("rb"))
+                for path in sorted(folder.glob(_CHECKPOINTS)):
+                    with suppress(FileNotFoundError):  # an erasure has just deleted it
+                        self._files[path.name] = opened.enter_context(path.open("rb"))
                 with scrubber.held(), closing(sqlite3.connect(folder / LEDGER, timeout=60)) as db:
                     db.execute("PRAGMA synchronous = OFF")  # the copy is only there to be read
                     # Only living rows are copied, so nothing that awaits a scrub is.

@@ -1,9 +1,8 @@
 """What can be measured: the daemon's learners, and peers from other projects."""
 
 from importlib.util import find_spec
-from typing import get_args
 
-from ...daemon.settings import LearnerSettings
+from ...daemon.settings.learner import LEARNER_KINDS
 from ..errors import BenchError
 from .base import Contender
 from .bayes import NaiveBayes
@@ -13,14 +12,14 @@ from .vowpal import VowpalVectors, VowpalWords
 PEERS: dict[str, Contender] = {
     peer.name: peer for peer in (VowpalWords(), VowpalVectors(), NaiveBayes())
 }
-LEARNERS: tuple[str, ...] = get_args(LearnerSettings.model_fields["kind"].annotation)
 
 
 def find(name: str) -> Contender:
-    if name in LEARNERS:
+    if name in LEARNER_KINDS:
         return EngineLearner(name)
     if name not in PEERS:
-        raise BenchError(f"There is no learner {name!r}. Use {', '.join([*LEARNERS, *PEERS])}.")
+        names = ", ".join([*LEARNER_KINDS, *PEERS])
+        raise BenchError(f"There is no learner {name!r}. Use {names}.")
     if not installed(peer := PEERS[name]):
         raise BenchError(f"{name} is not installed: pip install {peer.package}")
     return peer

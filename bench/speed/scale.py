@@ -103,9 +103,9 @@ def _at(trial: Trial, size: int, chunk: int, count: int) -> Size:
     truth = clusters.nearest(probes, size, _K)
     served = [[each["id"] for each in reply["neighbors"]] for reply in replies]
     p50 = load.percentile(times[_WARM_QUERIES:], 50)
-    recalls = recall(found, truth, _K), recall(served, truth, 5)
+    answers = p50, recall(found, truth, _K), recall(served, truth, 5)
     costs = resident, peak, restart, restart_idle
-    return Size(size, rates[-1], min(rates), learning, p50, *recalls, *costs)
+    return Size(size, rates[-1], min(rates), learning, *(answers + costs))
 
 
 def _learn(

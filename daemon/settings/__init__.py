@@ -23,6 +23,8 @@ from .learner import LearnerSettings as LearnerSettings
 from .section import Seconds
 from .section import Section as Section
 
+_COSTLY_LABELS = 1000
+
 
 def _not_blank(value: Any) -> Any:
     if isinstance(value, str) and not value.strip():
@@ -89,6 +91,16 @@ class Settings(Section):
             if encoder.get("kind", "text") == "text":
                 encoder["kind"] = "question"
             values = values | {"encoder": encoder, "learner": {"kind": "replay"} | learner}
+        return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_learner(cls, values: Any) -> Any:
+        """Where each label takes megabytes, an id column sent as the label must stop sooner."""
+        match values:
+            case {"learner": {"kind": "ensemble" | "temporal"}}:
+                if isinstance(limits := values.get("limits", {}), dict):
+                    return values | {"limits": {"labels": _COSTLY_LABELS} | limits}
         return values
 
     @model_validator(mode="after")

@@ -7,12 +7,12 @@ from pydantic import Field, PositiveInt
 from .section import Rate, Seconds, Section
 
 MbpaKind = Literal["enc-dec", "replay", "mbpa", "mbpa++"]
+LearnerKind = Literal["ridge", "knn", "ensemble", "tanh", "softmax", MbpaKind, "pi", "temporal"]
+LEARNER_KINDS: tuple[str, ...] = get_args(LearnerKind)
 
 
 class LearnerSettings(Section):
-    kind: Literal["ridge", "knn", "ensemble", "tanh", "softmax", MbpaKind, "pi", "temporal"] = (
-        "ridge"
-    )
+    kind: LearnerKind = "ridge"
     neighbors: Annotated[int, Field(ge=1, le=256)] = 32
     abstain_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.02
     random_features: Annotated[int, Field(ge=0, le=8192)] = 0

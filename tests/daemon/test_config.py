@@ -71,3 +71,12 @@ def test_other_variables_draw_at_most_a_warning(setenv, caplog):
     assert caplog.messages == [
         "EVERLEARN_HTTP_PORT is not a setting, and is ignored. Did you mean EVERLEARN_HTTP__PORT?"
     ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "limits", "labels"),
+    [("ridge", {}, 10_000), ("ensemble", {"batch_size": 9}, 1000), ("temporal", {"labels": 7}, 7)],
+)
+def test_a_learner_whose_labels_take_much_memory_allows_fewer(kind, limits, labels, monkeypatch):
+    monkeypatch.setenv("EVERLEARN_LEARNER__KIND", kind)
+    assert load_settings(overrides={"limits": limits}).limits.labels == labels

@@ -104,3 +104,20 @@ def test_a_failed_scrub_is_reported_and_tried_again(engine, monkeypatch):
         assert engine.status()["scrub_pending"]
     engine.settle()
     assert engine.status()["idle"]
+
+
+def test_an_erasure_deletes_the_checkpoint_of_a_learner_that_was_in_use_before(tmp_path):
+    def checkpoints(name):
+        return {path.stem for path in (tmp_path / name).glob("checkpoint-*")}
+
+    with open_core(tmp_path / "live", learner={"kind": "softmax"}) as core:
+        learn(core, clusters(60))
+        core.settle()
+    with open_core(tmp_path / "live") as core:
+        assert checkpoints("live") == {"checkpoint-softmax"}
+        weights = shutil.copy(tmp_path / "live/checkpoint-softmax.safetensors", tmp_path)
+        learn(core, [{"op": "forget", "id": "e7"}])
+        assert not checkpoints("live")
+        shutil.copy(weights, shutil.copytree(tmp_path / "live", tmp_path / "crashed"))
+    with open_core(tmp_path / "crashed"):
+        assert not checkpoints("crashed")

@@ -3,17 +3,15 @@
 import shutil
 import tempfile
 from contextlib import ExitStack
-from typing import get_args
 
 import pytest
 import torch
 
 from everlearn.daemon import Engine
-from everlearn.daemon.settings import LearnerSettings
+from everlearn.daemon.settings.learner import LEARNER_KINDS, LearnerSettings
 from support.data import VECTOR, clusters, queries, scores, without
 from support.models import spelled, tiny_text_model
 
-KINDS = get_args(LearnerSettings.model_fields["kind"].annotation)
 ASKED = queries(30, top_k=10)
 
 
@@ -38,7 +36,7 @@ def text_model(tmp_path_factory):
     return tiny_text_model(tmp_path_factory.mktemp("model"), hidden_size=32)
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=LEARNER_KINDS)
 def make(request, tmp_path, text_model):
     # The papers' rates are for tens of thousands of examples.
     learner = {"kind": request.param, "learning_rate": 0.01, "batch_size": 20}
