@@ -36,18 +36,17 @@ def sentence_transformers(trial: Trial, batch_size: int) -> Encode | Missing:
 
 def onnx_int8(trial: Trial, batch_size: int) -> Encode | Missing:
     """Always on the CPU, which is what dynamic quantisation is for."""
-    if missing := absent("onnxruntime"):
-        return missing
     if trial.model != TEXT_MODEL:
         return Missing(f"only for {TEXT_MODEL}")
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
+    from ...models.encoders.graph import onnxruntime  # with its telemetry off
+
     try:
         path = hf_hub_download(_ONNX_MODEL, _ONNX_FILE)
     except Exception as error:  # the hub's client has no common base for its errors
         return Missing(f"{_ONNX_MODEL} could not be fetched ({type(error).__name__})")
-    onnxruntime = import_module("onnxruntime")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = trial.threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

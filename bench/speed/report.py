@@ -16,7 +16,7 @@ from .trial import Trial
 
 HEADERS = ("Figure", "Measured", "Goal", "Met", "Note")
 
-_PEERS = ("sentence-transformers", "onnxruntime", "kafka-python", "confluent-kafka")
+_PACKAGES = ("sentence-transformers", "onnxruntime", "numba", "kafka-python", "confluent-kafka")
 # By their names in /proc/cpuinfo, on x86 and on Arm.
 _FEATURES = {
     "AVX2": {"avx2"},
@@ -33,7 +33,7 @@ _THREAD_VARIABLES = (
 
 def write(trial: Trial, parts: Mapping[str, Sequence[Figure]]) -> None:
     hardware, versions = _machine(trial), versions_in_use()
-    for package in _PEERS:
+    for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     write_report(

@@ -6,7 +6,6 @@ written here. The numbers are those of the fields in onnx.proto.
 
 import itertools
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,50 +15,51 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
+__all__ = ["Graph", "onnxruntime"]
+
 _FORMAT_VERSION = 8
 _DOMAIN_VERSIONS = {"": 18, "com.microsoft": 1}
-_ELEMENTS = {"float32": 1, "uint8": 2, "int8": 3, "int64": 7, "bool": 9}
+_ELEMENTS = {"float32": 1, "uint8": 2, "int8": 3}
 
 
 class Graph:
     """Values go by name. An operand that is not a name becomes a constant."""
 
-    def __init__(self, outer: "Graph | None" = None) -> None:
-        self._numbers: Iterator[int] = outer._numbers if outer else itertools.count()
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
         self._fields = [_field(2, "graph")]
 
-    def input(self, element: str, rank: int, name: str = "", is_list: bool = False) -> str:
-        name = name or self._new_name()
+    def input(self, name: str, element: str, rank: int) -> str:
         kind = _field(1, _field(1, _ELEMENTS[element]) + _field(2, _field(1, b"") * rank))
-        if is_list:
-            kind = _field(4, _field(1, kind))
         self._fields.append(_field(11, _field(1, name) + _field(2, kind)))
         return name
 
     def output(self, *names: str) -> None:
         self._fields += [_field(12, _field(1, name)) for name in names]
 
-    def add(self, operator: str, *operands: Any, **attributes: Any) -> str:
+    def add(self, operator: str, *operands: Any, **attributes: int) -> str:
         return self.add_many(1, operator, *operands, **attributes)[0]
 
-    def add_many(self, count: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
+    def add_many(self, count: int, operator: str, *operands: Any, **attributes: int) -> list[str]:
         """For an operator with `count` results. Its name may start with its domain."""
         domain, _, kind = operator.rpartition(".")
         results = [self._new_name() for _ in range(count)]
         node = [_field(4, kind), _field(7, domain)]
         node += [_field(1, x if isinstance(x, str) else self._constant(x)) for x in operands]
         node += [_field(2, name) for name in results]
-        node += [_field(5, _field(1, name) + _attribute(x)) for name, x in attributes.items()]
+        node += [
+            _field(5, _field(1, n) + _field(20, 2) + _field(3, x)) for n, x in attributes.items()
+        ]
         self._fields.append(_field(1, b"".join(node)))
         return results
 
-    def session(self, threads: int) -> Any:
+    def session(self) -> Any:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1
         options.log_severity_level = 4  # an error is raised as well
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it sees
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.enable_cpu_mem_arena = False  # each session would keep buffers of its own
         model = [_field(1, _FORMAT_VERSION), _field(7, bytes(self))]
         model += [_field(8, _field(1, n) + _field(2, v)) for n, v in _DOMAIN_VERSIONS.items()]
         return onnxruntime.InferenceSession(b"".join(model), options, ["CPUExecutionProvider"])
@@ -78,20 +78,10 @@ class Graph:
         return f"v{next(self._numbers)}"
 
 
-def _attribute(value: Graph | float) -> bytes:
-    if isinstance(value, Graph):
-        return _field(20, 5) + _field(6, bytes(value))
-    if isinstance(value, int):
-        return _field(20, 2) + _field(3, value)
-    return _field(20, 1) + _field(2, value)
-
-
-def _field(number: int, value: bytes | str | float) -> bytes:
+def _field(number: int, value: bytes | str | int) -> bytes:
     """One field in the wire format of Protocol Buffers. An integer must not be negative."""
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
-    if isinstance(value, float):
-        return _varint(number << 3 | 5) + np.float32(value).tobytes()
     content = value.encode() if isinstance(value, str) else value
     return _varint(number << 3 | 2) + _varint(len(content)) + content
 

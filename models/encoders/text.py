@@ -18,7 +18,6 @@ from ..tokens import padded, passes
 from .base import Encoder, identity_of
 from .bert import Bert, is_bert
 from .cache import KeyCache
-from .int8_network import Int8Network
 from .packed import PackedNetwork
 from .pooling import Pooling
 from .precision import Path, choose_path, cpu_precisions, gpu_precisions, run_in
@@ -96,6 +95,8 @@ class TextEncoder(Encoder):
         network: _Network
         match precision:
             case "int8" if self._bert and self._bert.activation == "gelu":
+                from .int8_network import Int8Network  # Numba and ONNX Runtime are large
+
                 network = Int8Network(self._bert, self._pooling, self._tokenizer(FITTING))
             case "bf16" if self._bert:
                 network = PackedNetwork(self._bert, self._pooling, torch.bfloat16)

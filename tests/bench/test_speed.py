@@ -154,7 +154,6 @@ def test_the_daemon_can_be_frozen_and_killed_and_what_it_did_not_learn_is_notice
 @pytest.mark.benchmark
 def test_the_two_encoding_peers_give_the_same_vectors(tmp_path):
     pytest.importorskip("sentence_transformers")
-    pytest.importorskip("onnxruntime")
     texts = ["My card has still not come, and I ordered it weeks ago", "Hi", "Refund this, please"]
     trial = Trial({"threads": 1, "device": "cpu"}, tmp_path)
     plain, onnx = (peer(trial, 2)(texts) for peer in (peers.sentence_transformers, peers.onnx_int8))

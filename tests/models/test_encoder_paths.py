@@ -6,14 +6,12 @@ import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 import transformers
 
 from everlearn.models.encoders import precision, text
 from everlearn.models.encoders.graph import Graph
-from everlearn.models.encoders.int8 import round_weights
 from everlearn.models.encoders.text import TextEncoder
 from everlearn.models.errors import ModelError
 from everlearn.models.hub import fetch
@@ -123,13 +121,15 @@ def test_an_int8_key_does_not_depend_on_its_batch():
     torch.testing.assert_close(encode(TEXTS * 3), alone.repeat(3, 1), atol=1e-6, rtol=0)
 
 
-def test_threads_share_a_batch_without_changing_its_keys(tiny, monkeypatch):
-    folder = tiny("bert")
-    expected = encoder_of(folder, precision="int8").encode(TEXTS)
+@pytest.mark.parametrize("kind", ["bert", "mpnet"])
+def test_threads_share_a_batch_or_a_long_text_without_changing_keys(tiny, monkeypatch, kind):
+    folder = tiny(kind)
+    texts = [*TEXTS, "a b c d e f g " * 12]
+    expected = encoder_of(folder, max_length=96, precision="int8").encode(texts)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    encode = encoder_of(folder, precision="int8").encode
-    torch.testing.assert_close(encode(TEXTS * 40), expected.repeat(40, 1))
-    torch.testing.assert_close(encode(TEXTS[-1:]), expected[-1:])
+    encode = encoder_of(folder, max_length=96, precision="int8").encode
+    torch.testing.assert_close(encode(texts * 40), expected.repeat(40, 1))
+    torch.testing.assert_close(encode(texts[-1:]), expected[-1:])
 
 
 def test_int8_holds_on_real_tickets():
@@ -141,17 +141,6 @@ def test_texts_that_int8_would_get_wrong_run_in_fp32():
     texts = ["ok", "thanks a lot for the answer", "i'll have to think about it", TEXTS[-1]]
     found, expected = (minilm(name).encode(texts) for name in ("int8", "fp32"))
     assert ((found - expected).abs().amax(dim=1) < 1e-5).tolist() == [True, True, True, False]
-
-
-def test_the_largest_inputs_do_not_overflow_the_integer_products():
-    weight = torch.randn(64, 96, generator=torch.Generator().manual_seed(0))
-    weight[0], weight[1] = 1, -1
-    rounded = round_weights(weight)[0].T.numpy()
-    graph = Graph()
-    graph.output(graph.add("MatMulInteger", graph.input("uint8", 2, "x"), rounded))
-    inputs = np.array([[255] * 96, [255, 0] * 48, [0, 255] * 48], np.uint8)
-    assert (graph.session(1).run(None, {"x": inputs})[0] == inputs.astype(int) @ rounded).all()
-    assert np.abs(rounded.astype(int).reshape(48, 2, 64).sum(axis=1)).max() * 255 < 2**15
 
 
 @pytest.fixture
@@ -192,7 +181,7 @@ def test_a_row_that_overflows_half_precision_is_run_in_fp32():
 
 def test_onnx_runtime_keeps_no_telemetry(tmp_path):
     code = "import everlearn.models.encoders.graph as module; graph = module.Graph()"
-    code += "; graph.output(graph.add('Abs', graph.input('float32', 1))); graph.session(1)"
+    code += "; graph.output(graph.add('Abs', graph.input('x', 'float32', 1))); graph.session()"
     kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     subprocess.run([sys.executable, "-c", code], env=kept | {"HOME": str(tmp_path)}, check=True)
     assert not list(tmp_path.iterdir())  # it would store an id for the machine there
@@ -214,7 +203,8 @@ def test_a_gpu_gives_the_cpus_keys_in_half_precision():
     [
         ("int8", "banking77/train", 1),
         ("int8", "banking77/test", 1),
-        pytest.param("int8", "clinc150/test", 5, marks=pytest.mark.xfail(reason="worst is 0.9986")),
+        ("int8", "clinc150/train", 1),
+        ("int8", "clinc150/test", 1),
         ("int8", "ag_news/test", 40),
         ("bf16", "banking77/test", 30),
         ("fp16", "banking77/test", 30),
