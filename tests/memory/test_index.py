@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everlearn.memory.index import Examples, KeyIndex, gpu_count
+from everlearn.memory.index import Examples, KeyIndex
 from everlearn.memory.keys import Keys
-
-DEVICES = [None, pytest.param(0, marks=pytest.mark.skipif(not gpu_count(), reason="needs a GPU"))]
+from support.gpu import DEVICES
 
 
 def examples(vectors):

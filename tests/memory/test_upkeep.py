@@ -3,12 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from everlearn.memory.index import Examples, KeyIndex, gpu_count
+from everlearn.memory.index import Examples, KeyIndex
 from everlearn.memory.keys import Keys
 from everlearn.memory.upkeep import IndexUpkeep
 from support.data import clusters, queries
-
-DEVICES = [None, pytest.param(0, marks=pytest.mark.skipif(not gpu_count(), reason="needs a GPU"))]
+from support.gpu import DEVICES
 
 
 def examples(count, seed=0, first=0, centres=slice(0, 40)):

@@ -13,6 +13,7 @@ from everlearn.models.learners.consistency.accumulators import Accumulators
 from everlearn.models.learners.consistency.model import UNLABELED, Batch, Model, Pace
 from everlearn.models.learners.consistency.networks import CPU, ConvNet, Head, Layer, Pass
 from everlearn.models.learners.consistency.noise import Noise
+from support.gpu import needs_gpu
 
 PACE = Pace(weight=10, rate=0.01)
 
@@ -125,7 +126,7 @@ def test_a_step_that_is_not_finite_changes_nothing():
     torch.testing.assert_close(model.tensors(), before | {"steps": torch.tensor(2)})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize("method", ["pi", "temporal"])
 def test_the_image_network_trains_on_a_gpu(method):
     network = ConvNet(3, 0.125, seed=0, shift=1, flip=True)

@@ -16,6 +16,7 @@ from everlearn.models.encoders.text import TextEncoder
 from everlearn.models.errors import ModelError
 from everlearn.models.hub import fetch
 from support.data import read_set
+from support.gpu import needs_gpu
 from support.models import MINILM, tiny_text_model
 
 TEXTS = [
@@ -30,7 +31,6 @@ TEXTS = [
 SHAPE = {"vocab_size": 80, "max_position_embeddings": 98, "num_hidden_layers": 2}
 SHAPE |= {"hidden_size": 64, "num_attention_heads": 2, "initializer_range": 0.1}
 FAMILY = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,7 @@ from everlearn.daemon.encoders import build_encoder
 from everlearn.daemon.settings import EncoderSettings
 from everlearn.models.encoders.precision import gpu_precisions
 from everlearn.models.errors import ModelError
+from support.gpu import needs_gpu
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 TINY |= {"intermediate_size": 16}
@@ -160,7 +161,7 @@ def test_half_precision_keeps_the_keys_and_the_identity(tiny, name, precision):
     assert half.description == exact.description
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_gpu_gives_the_cpus_keys():
     device, images = torch.device("cuda"), noise((32, 32), (200, 300), (224, 224))
     on_gpu, on_cpu = build_encoder(EncoderSettings(kind="image"), device), build()

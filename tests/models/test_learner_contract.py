@@ -5,11 +5,11 @@ import tempfile
 from contextlib import ExitStack
 
 import pytest
-import torch
 
 from everlearn.daemon import Engine
 from everlearn.daemon.settings.learner import LEARNER_KINDS, LearnerSettings
 from support.data import VECTOR, clusters, queries, scores, without
+from support.gpu import needs_gpu
 from support.models import spelled, tiny_text_model
 
 ASKED = queries(30, top_k=10)
@@ -153,7 +153,7 @@ def test_it_abstains_on_unfamiliar_input_and_doubts_a_wrong_label(make):
     assert (suspect["id"], suspect["label"], suspect["scores"][0]["label"]) == ("e0", "c1", "c0")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_gpu_gives_the_answers_of_the_cpu(make):
     on_gpu, on_cpu = (make(examples=clusters(400), device=name) for name in ("cuda", "cpu"))
     assert scores(on_gpu.predict(ASKED)) == pytest.approx(scores(on_cpu.predict(ASKED)), abs=0.02)

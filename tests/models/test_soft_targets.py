@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from everlearn.models.learners.soft.followers import Followers
 from support.core import ask, learn, open_core
 from support.data import clusters, queries, scores, without
+from support.gpu import needs_gpu
 
 
 def unlabeled(count, labels=4, seed=1, spread=0.8):
@@ -56,7 +57,7 @@ def test_unlabelled_examples_raise_the_accuracy_of_a_few_labels(make_engine):
     assert with_pool > labels_only + 0.05
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_gpu_gives_the_soft_answers_of_the_cpu(make_engine):
     engines = [make_engine(device=device) for device in ("cpu", "cuda")]
     for engine in engines:

@@ -10,6 +10,7 @@ from confluent_kafka import Producer
 
 from support.daemon import VECTORS, run_cli, samples
 from support.data import clusters, queries, scores
+from support.models import tiny_text_model
 from support.waiting import wait_for
 
 
@@ -209,6 +210,15 @@ def test_records_deleted_before_a_worker_read_them_stop_a_replica(make, topics):
     assert "lacks offsets 0 to 3 of partition 0" in replica.logs()[-1]["message"]
     replica.settings["kafka__accept_offset_loss"] = True
     assert counts(replica.start())["labeled"] == 6
+
+
+def test_a_worker_counts_the_texts_that_it_cuts(make_daemon, topics, tmp_path):
+    encoder = {"encoder__model": tiny_text_model(tmp_path / "model"), "encoder__max_length": 8}
+    settings = topics.settings | encoder | {"kafka__encoded_topic": topics.encoded}
+    worker = make_daemon(command="encode", **settings).start()
+    topics.send(topics.examples, [{"text": "ok"}, {"text": "my parcel never came"}])
+    wait_for(lambda: worker.metric("events_total") == 2)
+    assert worker.metric("truncated_total", kind="example") == 1
 
 
 def test_only_the_first_replica_writes_dead_letters(make, topics):
