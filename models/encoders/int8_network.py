@@ -11,13 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from . import kernels
 from .bert import Bert, Block, Layer, Linear, blocks_of, split_evenly
 from .int8 import Layout, layout_of
 from .kernels import Floats
-from .operators import Attention, Fp32Product, Int8Product
+from .operators import AddAndNorm, Attention, Fp32Product, Int8Product
 from .packed import PackedNetwork
 from .pooling import Pooling
 
@@ -47,6 +47,8 @@ class Int8Network:
             each: Int8Product(each, inputs[each], roles, each in sparse) for each in inputs
         }
         self._fp32 = {each: Fp32Product(each) for each in inputs}
+        norms = [norm for layer in bert.layers for norm in (layer.attention_norm, layer.last_norm)]
+        self._norms = {each: AddAndNorm(each) for each in [bert.first_norm, *norms]}
         self._attend = Attention(bert)
         self._threads = torch.get_num_threads()
         self._workers = ThreadPoolExecutor(self._threads, "encode")
@@ -102,25 +104,19 @@ class Int8Network:
 
         embedded = self._bert.embed(blocks)
         biases = [self._bert.attention_bias(block) for block in blocks]
-        vectors = _norm(self._bert.first_norm, embedded, np.zeros_like(embedded))
+        vectors = self._norms[self._bert.first_norm](embedded, np.zeros_like(embedded))
         for layer in self._bert.layers:
             mixed = self._attend(by_rows(products[layer.qkv], vectors), blocks, biases)
-            vectors = by_rows(partial(_after_attention, products, layer), mixed, vectors)
+            vectors = by_rows(partial(self._after_attention, products, layer), mixed, vectors)
         return vectors
 
-
-def _after_attention(
-    products: _Products, layer: Layer, mixed: Floats, vectors: Floats, layout: Layout
-) -> Floats:
-    vectors = _norm(layer.attention_norm, products[layer.out](mixed, layout), vectors)
-    hidden = products[layer.up](vectors, layout)
-    kernels.gelu(hidden.reshape(-1))
-    return _norm(layer.last_norm, products[layer.down](hidden, layout), vectors)
-
-
-def _norm(norm: nn.LayerNorm, rows: Floats, residuals: Floats) -> Floats:
-    kernels.add_and_norm(rows, residuals, norm.weight.numpy(), norm.bias.numpy(), norm.eps)
-    return rows
+    def _after_attention(
+        self, products: _Products, layer: Layer, mixed: Floats, vectors: Floats, layout: Layout
+    ) -> Floats:
+        vectors = self._norms[layer.attention_norm](products[layer.out](mixed, layout), vectors)
+        hidden = products[layer.up](vectors, layout)
+        kernels.gelu(hidden.reshape(-1))
+        return self._norms[layer.last_norm](products[layer.down](hidden, layout), vectors)
 
 
 def _squared_means(tokens: Floats, blocks: Sequence[Block]) -> Floats:

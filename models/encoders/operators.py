@@ -1,10 +1,10 @@
-"""The products and the attention of a layer, each a call of ONNX Runtime on one thread."""
+"""The parts of a layer, each on one thread. ONNX Runtime does the products and the attention."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from . import kernels
 from .bert import Bert, Block, Linear
@@ -56,6 +56,15 @@ class Fp32Product:
     def __call__(self, rows: Floats, layout: Layout) -> Floats:
         result: Floats = self._session.run(None, {"rows": rows, **self._parameters})[0]
         return result
+
+
+class AddAndNorm:
+    def __init__(self, norm: nn.LayerNorm) -> None:
+        self._parameters = norm.weight.numpy(), norm.bias.numpy(), norm.eps
+
+    def __call__(self, rows: Floats, residuals: Floats) -> Floats:
+        kernels.add_and_norm(rows, residuals, *self._parameters)
+        return rows
 
 
 class Attention:
