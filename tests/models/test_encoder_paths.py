@@ -218,3 +218,22 @@ def test_every_key_of_a_data_set_is_close_to_fp32(name, data, step):
         f"{name} {data}: {len(texts)} texts, mean {cosines.mean():.6f}, worst {cosines.min():.6f}"
     )
     assert cosines.min() >= 0.999
+
+
+@pytest.mark.benchmark
+@pytest.mark.parametrize(
+    "model",
+    [
+        "intfloat/e5-small-v2",
+        "sentence-transformers/all-MiniLM-L12-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "distilbert/distilbert-base-uncased",
+    ],
+)
+def test_the_path_that_another_pretrained_model_takes_is_close_to_fp32(model):
+    texts = [row["text"] for row in read_set("banking77/test")[::10]]
+    chosen, exact = encoder_of(model), encoder_of(model, precision="fp32")
+    cosines = torch.cosine_similarity(chosen.encode(texts).double(), exact.encode(texts).double())
+    print(f"{model} takes {chosen.precision}: mean {cosines.mean():.6f}, worst {cosines.min():.6f}")
+    assert cosines.min() >= 0.999
