@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo test mypy pytest install
 
 demo: install
 	$(BIN)/everlearn demo
@@ -9,7 +9,13 @@ demo: install
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest
+
+# With a cold cache it takes a minute or more, which fits into the time that the tests spend waiting.
+mypy: .venv/installed-dev
+	nice $(BIN)/mypy
+
+pytest: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/installed
