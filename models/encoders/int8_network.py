@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...memory.keys import Floats
 from . import kernels
 from .bert import Bert, Block, Layer, Linear, blocks_of, split_evenly
 from .int8 import Layout, layout_of
-from .kernels import Floats
 from .operators import AddAndNorm, Attention, Fp32Product, Int8Product
-from .packed import PackedNetwork
+from .packed import PASS_TOKENS, PackedNetwork
 from .pooling import Pooling
 
 _Products: TypeAlias = Mapping[Linear, Callable[[Floats, Layout], Floats]]
@@ -28,7 +28,6 @@ _Products: TypeAlias = Mapping[Linear, Callable[[Floats, Layout], Floats]]
 _FEWEST_TOKENS = 8
 _LEAST_SUBSTANCE = 13.0
 
-_PASS_TOKENS = 384  # more would not fit in a core's cache
 _SHORTEST_SHARE = 24  # tokens; a thread that got fewer would mostly wait for the weights
 
 
@@ -84,7 +83,7 @@ class Int8Network:
         tokens = sum(map(len, texts))
         shares = max(1, min(self._threads, tokens // _SHORTEST_SHARE))
         passes = [
-            blocks_of(each) for each in split_evenly(texts, min(_PASS_TOKENS, tokens // shares))
+            blocks_of(each) for each in split_evenly(texts, min(PASS_TOKENS, tokens // shares))
         ]
         if shares == 1 or len(passes) == 1:
             return ((blocks, self._run(products, shares, blocks)) for blocks in passes)

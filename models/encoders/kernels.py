@@ -5,15 +5,15 @@ No loop mixes the rows of two texts, and none holds the interpreter's lock.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[float32]
-Integers: TypeAlias = NDArray[np.int64]
+from ...memory.keys import Floats, Ints
+
 _Loop = TypeVar("_Loop", bound=Callable[..., Any])
 
 # Abramowitz and Stegun, 7.1.28: erfc(x) is this polynomial to the power -16, to within 3e-7.
@@ -29,8 +29,8 @@ def _compiled(loop: _Loop) -> _Loop:
 @_compiled
 def round_rows(
     rows: Floats,
-    roles: Integers,
-    spans: Integers,
+    roles: Ints,
+    spans: Ints,
     gain: Floats,
     shift: Floats,
     zero: int,
@@ -76,8 +76,8 @@ def _round(values: Floats, zero: int, rounded: NDArray[np.uint8]) -> float32:
 def scale_sums(
     sums: NDArray[np.int32],
     remainders: NDArray[np.int32],
-    roles: Integers,
-    spans: Integers,
+    roles: Ints,
+    spans: Ints,
     row_steps: Floats,
     column_steps: Floats,
     bias: Floats,

@@ -1,16 +1,17 @@
 """The parts of a layer, each on one thread. ONNX Runtime does the products and the attention."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from ...memory.keys import Floats
 from . import kernels
 from .bert import Bert, Block, Linear
 from .graph import Graph
 from .int8 import Layout, round_linear
-from .kernels import Floats
 
 # The byte that stands for zero. An activation's outputs are rarely far below it.
 _ZERO, _ZERO_AFTER_ACTIVATION = 128, 64
@@ -45,17 +46,22 @@ class Int8Product:
 
 class Fp32Product:
     def __init__(self, linear: Linear) -> None:
-        # As inputs and not as constants, since the session would keep a copy of those.
+        # As inputs and not as constants, so that one session serves all and copies nothing.
         self._parameters = {"weight": linear.weight.numpy(), "bias": linear.bias.numpy()}
-        graph = Graph()
-        ranks = {"rows": 2, "weight": 2, "bias": 1}
-        inputs = [graph.input(name, "float32", rank) for name, rank in ranks.items()]
-        graph.output(graph.add("Gemm", *inputs, transB=1))
-        self._session = graph.session()
+        self._session = _fp32_session()
 
     def __call__(self, rows: Floats, layout: Layout) -> Floats:
         result: Floats = self._session.run(None, {"rows": rows, **self._parameters})[0]
         return result
+
+
+@cache
+def _fp32_session() -> Any:
+    graph = Graph()
+    ranks = {"rows": 2, "weight": 2, "bias": 1}
+    inputs = [graph.input(name, "float32", rank) for name, rank in ranks.items()]
+    graph.output(graph.add("Gemm", *inputs, transB=1))
+    return graph.session()
 
 
 class AddAndNorm:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from .bert import Bert, Block, Linear, blocks_of, split_evenly
 from .pooling import Pooling
 
-_PASS_TOKENS = 384  # for each thread; more would not fit in its cache
+PASS_TOKENS = 384  # for each thread; more would not fit in its cache
 
 
 class PackedNetwork:
@@ -28,7 +28,7 @@ class PackedNetwork:
 
     def __call__(self, texts: Sequence[list[int]]) -> Tensor:
         """A vector for each text. It is fastest when they come in order of length."""
-        passes = map(blocks_of, split_evenly(texts, _PASS_TOKENS * torch.get_num_threads()))
+        passes = map(blocks_of, split_evenly(texts, PASS_TOKENS * torch.get_num_threads()))
         return torch.cat([self._pooling.of_packed(self.run(blocks), blocks) for blocks in passes])
 
     def run(self, blocks: Sequence[Block], inputs: dict[Linear, Tensor] | None = None) -> Tensor:
