@@ -11,6 +11,7 @@ from ..memory.events import Event, Forget
 from ..memory.folder import LEDGER
 from ..memory.ledger import Offsets
 from ..memory.merge import Changes, Limits, Merge
+from ..memory.precedence import Precedence
 from ..memory.questions import Answer
 from ..memory.records import Kind, Stored
 from ..memory.stamps import Stamp, make_stamp, now
@@ -22,6 +23,7 @@ from .messages import Request
 from .quality import Quality
 from .review import Reviewer
 from .settings import Settings
+from .skew import SkewWatch
 from .state import State
 
 Stamped = tuple[Stamp, Event]
@@ -50,12 +52,15 @@ class Core(State):
             self.keyer = Keyer(self.encoder, self.metrics)
             self._answerer = answerer(self.learner, self.metrics)
             self._reviewer = Reviewer(self.learner, self._answerer, self.parser.inputs)
+            self.precedence = Precedence(self.ledger)
+            self._skew = SkewWatch(self.ledger.rules, bounds.max_age)
             self._count_labels(self.memory.labels.classes)
             self.apply([])  # the limits may have been lowered, or time may have passed
             self.background.finish("index", "tune")
             self._resources = resources.pop_all()
         self.metrics.scrub_pending.set_function(lambda: self.scrubber.pending)
         self.metrics.scrub_failing.set_function(lambda: self.scrubber.failure is not None)
+        self.metrics.clock_skew.set_function(self._skew.seconds)
         self.metrics.ledger_size.set_function(self.ledger.size)
         self.metrics.info.labels(
             _VERSION, settings.encoder.kind, settings.learner.kind, self.device.torch
@@ -89,6 +94,7 @@ class Core(State):
             self.trainer.look_ahead()
         self._publish()
         self._count(events, changes, sampled)
+        self._skew.observe(events, changes.outcomes, self.ledger.rules)
 
     def _learn(self, changes: Changes) -> None:
         # The pool first, so that the learner never knows an unlabelled example that has left it.

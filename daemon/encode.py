@@ -12,7 +12,7 @@ from .encoders import build_encoder
 from .errors import EverlearnError, SettingsError
 from .http.operations import operations
 from .http.server import Server
-from .kafka.connection import patiently, spawn
+from .kafka.clients import Clients, spawn
 from .kafka.relay import Relay
 from .kafka.topics import ensure_topics
 from .kafka.watermarks import Watermarks
@@ -32,19 +32,21 @@ def encode(settings: Settings) -> None:
             "An encode worker needs EVERLEARN_KAFKA__BOOTSTRAP_SERVERS and"
             " EVERLEARN_KAFKA__ENCODED_TOPIC, set as for the replicas."
         )
-    topics = [kafka.examples_topic, kafka.encoded_topic, kafka.dead_letter_topic]
+    reads, writes = [kafka.examples_topic], [kafka.encoded_topic, kafka.dead_letter_topic]
+    clients = Clients(kafka)
     with closing(Server(settings.http)) as server:
         log.info("Loading.")
         set_threads(settings.threads)
         encoder = build_encoder(settings.encoder, choose_device(settings.device).torch)
         tune_process()
-        metrics, stop, supervisor = _metrics(), threading.Event(), Supervisor(server.stop)
-        watermarks = Watermarks(kafka, [kafka.examples_topic], metrics, stop)
-        relay = Relay(settings, encoder, metrics, watermarks, stop)
+        metrics, supervisor = _metrics(), Supervisor(server.stop)
+        metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
+        watermarks = Watermarks(clients, reads, metrics)
+        relay = Relay(settings, encoder, metrics, watermarks, clients)
         threads: list[threading.Thread] = []
 
         def run() -> None:
-            patiently(kafka, stop, partial(ensure_topics, kafka, topics))
+            clients.retry(partial(ensure_topics, clients, reads, writes), starting=True)
             threads.append(spawn(supervisor, "kafka-watermarks", watermarks.run))
             relay.run()
 
@@ -62,7 +64,7 @@ def encode(settings: Settings) -> None:
         try:
             server.run()
         finally:
-            stop.set()
+            clients.stop.set()
             watermarks.fresh()  # wakes its thread
             supervisor.join(threads, timeout=20)
     if supervisor.failure:
@@ -74,7 +76,7 @@ def _metrics() -> Metrics:
     """Only those that a worker has: its zeros would spoil a dashboard's minimum of replicas."""
     metrics = Metrics()
     kept = [metrics.events, metrics.errors, metrics.dead_letters, metrics.stage_duration]
-    kept += [metrics.truncated, metrics.lag, metrics.kafka_up]
+    kept += [metrics.truncated, metrics.lag, metrics.kafka_up, metrics.kafka_blocked]
     for metric in vars(metrics).values():
         if hasattr(metric, "describe") and metric not in kept:
             metrics.registry.unregister(metric)

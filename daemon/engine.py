@@ -1,10 +1,10 @@
 """`Engine`: everlearn inside your own process."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 from ..memory.errors import ledger_errors
 from .batches import slices
@@ -14,6 +14,8 @@ from .core import Core
 from .errors import EverlearnError
 from .exchange import Exchange
 from .intake import Intake, parse_events
+
+T = TypeVar("T")
 
 # With no request to hold up, large slices are better: fewer commits, less padding.
 _SLICE_TOKENS = 16384
@@ -52,7 +54,7 @@ class Engine(Calls):
     def _learn(self, events: list[Message]) -> Reply:
         with self._turn() as core:
             intake = Intake(core.parser, parse_events(core.parser, events), core.clock)
-            for part in slices(intake.events, _SLICE_TOKENS):
+            for part in slices(_finish(core.precedence.outrank(intake.events)), _SLICE_TOKENS):
                 core.apply(part)
                 core.finish_training(remainder=False)
                 core.background.finish("index")
@@ -87,13 +89,7 @@ class Engine(Calls):
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
         with self._turn() as core:
             core.catch_up(sweep=False)
-            steps = core.review(limit, kind)
-            try:
-                while True:
-                    next(steps)
-            except StopIteration as end:
-                found: Reply = end.value
-                return found
+            return _finish(core.review(limit, kind))
 
     def close(self) -> None:
         """Scrub what was erased, and release the state folder."""
@@ -101,3 +97,13 @@ class Engine(Calls):
             core, self._core = self._core, None
             if core is not None:
                 core.close()
+
+
+def _finish(steps: Generator[None, None, T]) -> T:
+    """Run at once what the daemon would run in steps."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result

@@ -140,6 +140,14 @@ class Parser:
         except RequestError:
             return None
 
+    def subject_of(self, message: Any) -> str | None:
+        return _name(self._fields(message, _EVENT_FIELDS), "subject")
+
+    def has_input(self, message: Any) -> bool:
+        """Whether a message gives anything to answer, as a late label or an erasure does not."""
+        fields = self._fields(message, _EVENT_FIELDS | _REQUEST_FIELDS)
+        return any(fields.get(name) is not None for name in INPUT_FIELDS)
+
     @property
     def _input_name(self) -> str:
         field = self.inputs.field
@@ -247,7 +255,11 @@ def _operation(fields: dict[str, Any]) -> Event:
         case "retire":
             return Relabel(required("label", _label(fields, "label")), None)
     shown = repr(fields["op"][:40]) if isinstance(fields["op"], str) else "that is not a string"
-    raise invalid(f"Unknown op {shown}; use unlabel, forget, rename or retire, or none to learn.")
+    debezium = fields["op"] in ("c", "u", "d", "r")
+    raise invalid(
+        f"Unknown op {shown}; use unlabel, forget, rename or retire, or none to learn."
+        + debezium * " For Debezium's change events, set EVERLEARN_KAFKA__FORMAT=debezium."
+    )
 
 
 def _is_integer(value: Any) -> bool:

@@ -39,6 +39,8 @@ class Metrics:
         )
         self.training_lag = add(Gauge, "training_lag_changes", "Changes not yet trained on.")
         self.kafka_up = add(Gauge, "kafka_up", "1 while the broker answers.")
+        self.kafka_blocked = add(Gauge, "kafka_blocked", "1 while a Kafka call keeps failing.")
+        self.clock_skew = add(Gauge, "clock_skew_seconds", "How far ahead events are stamped.")
         self.ready = add(Gauge, "ready", "1 while /readyz answers 200.")
 
         self.steps = add(Counter, "training_steps", "Gradient steps.", ["kind"])
@@ -84,10 +86,12 @@ class Metrics:
         for kind in ("labeled", "unlabeled", "label"):
             self.events.labels(kind, "applied")
         self.events.labels("invalid", "rejected")
+        self.events.labels("forget", "incomplete")
         for outcome in ("answered", "abstained", "error"):
             self.predictions.labels(outcome)
         for code in ("invalid_json", "invalid_input", "too_large", "overloaded", "unavailable"):
             self.errors.labels(code)
+        self.errors.labels("undeliverable")
 
     def time(self, stage: str) -> Timer:
         return self.stage_duration.labels(stage).time()

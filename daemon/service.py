@@ -59,7 +59,10 @@ class Service:
                 return Intake(parser, parsed, self.core.clock)
 
         intake = await self._parsed(body, parse)
-        failures = await self._write(intake.events)
+        events, precedence = intake.events, self.core.precedence
+        if precedence.is_needed(events):
+            events = await asyncio.wrap_future(self.worker.run_steps(precedence.outrank(events)))
+        failures = await self._write(events)
         receipt = intake.receipt(failures, self.core.learner.unlearns_exactly)
         for rejection in receipt["rejected"]:
             self.core.metrics.reject_event(rejection["code"])
@@ -91,6 +94,7 @@ class Service:
         status["idle"] = status["idle"] and caught_up
         status["ready"] = self.unready() is None
         status["lag"] = self._kafka.follower.total_lag() if self._kafka else None
+        status["kafka_errors"] = self._kafka.clients.problems if self._kafka else []
         return status
 
     @asynccontextmanager

@@ -20,14 +20,14 @@ _CUTS_TRIED = 3
 _ARRAY = re.compile(rb'\s*\[(?:\s*\{\s*("\w{1,64}"))?')
 _NOT_SPACE = re.compile(rb"\S")
 _PLAIN_JSON = "Send plain JSON: in Kafka Connect, use org.apache.kafka.connect.json.JsonConverter."
+_REGISTRY = "To read such records from Kafka, set EVERLEARN_KAFKA__SCHEMA_REGISTRY_URL."
 _OTHER_FORMATS = {
     re.compile(signature, re.DOTALL): cause
     for signature, cause in {
         rb"\xff\xfe|\xfe\xff|(\0[\t-~]){2}|([\t-~]\0){2}": "is UTF-16. Send it as UTF-8.",
-        rb'(\0.{4}|\x01.{16})\{\s*"': "is JSON behind a Schema Registry header, which is not"
-        f" read. {_PLAIN_JSON}",
+        rb'(\0.{4}|\x01.{16})\{\s*"': f"is JSON behind a Schema Registry header. {_REGISTRY}",
         rb"\0.{4}|\x01.{16}": "has a Schema Registry header, so it is probably Avro or Protobuf."
-        f" {_PLAIN_JSON}",
+        f" {_REGISTRY}",
         rb"\x03[\0\x05].{16}": "has an AWS Glue Schema Registry header, so it is probably Avro."
         f" {_PLAIN_JSON}",
         rb"Obj\x01|\xc3\x01.{8}": f"is Avro. {_PLAIN_JSON}",
@@ -38,12 +38,16 @@ _OTHER_FORMATS = {
 }
 
 
-def decode(message: bytes, limit: int) -> Any:
-    """One JSON value."""
+def check_size(message: bytes, limit: int) -> None:
     if len(message) > limit:
         raise RequestError(
             "too_large", f"The message has {len(message):,} bytes; the limit is {limit:,}."
         )
+
+
+def decode(message: bytes, limit: int) -> Any:
+    """One JSON value."""
+    check_size(message, limit)
     message = message.removeprefix(codecs.BOM_UTF8)
     try:
         return orjson.loads(message)

@@ -17,10 +17,10 @@ import numpy as np
 from .errors import ledger_errors
 from .ids import Ids
 from .keys import Key
-from .records import NO_LABEL, Columns, Kind, Record, Stored, priority_of
+from .records import NEVER, NO_LABEL, Columns, Kind, Record, Stored, priority_of
 from .rules import Rules
 from .schema import INDEXES, TABLES
-from .stamps import Stamp
+from .stamps import Stamp, time_of
 
 Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
 
@@ -71,6 +71,17 @@ class Ledger:
         self.counts = {kind: int((table[:, 0] == kind).sum()) for kind in Kind}
         self._ids = Ids(table[:, 1:])
         self._indexes: set[str] = set()
+        # No event that it has taken has a later time. A ledger may lack the counter.
+        self.latest: int = self._meta("latest") or self._find_latest()
+
+    def _find_latest(self) -> int:
+        stamps = (
+            "SELECT max(max(stamp, subject_stamp, served_stamp)) AS last FROM examples"
+            " UNION ALL SELECT max(stamp) FROM rules"
+        )
+        (last,) = self._db.execute(f"SELECT max(last) FROM ({stamps})").fetchone()
+        (erased,) = self._db.execute("SELECT max(time) FROM markers").fetchone()
+        return max(time_of(last or NEVER), int(erased or 0))
 
     @property
     def identity(self) -> str:
@@ -208,6 +219,12 @@ class Ledger:
         self._need("by_label")
         condition = "kind IN (0, 1, 2) AND label IS ? AND sent_label NOT NULL AND label_stamp < ?"
         return self._where(condition, label, stamp)
+
+    def last_labeled(self, label: str) -> Stamp:
+        """When a record that is now called `label` was last given its label."""
+        self._need("by_label")
+        query = "SELECT max(label_stamp) FROM examples WHERE kind IN (0, 1, 2) AND label = ?"
+        return Stamp(self._db.execute(query, [label]).fetchone()[0] or NEVER)
 
     def oldest(self, kind: Kind, count: int) -> list[Record]:
         self._need("by_stamp")

@@ -10,7 +10,8 @@ from .ledger import Ledger
 from .records import NEVER, NO_LABEL, Kind, Record, Stored, priority_of
 from .stamps import Stamp, make_stamp, now, time_of
 
-Outcome = Literal["applied", "held", "stale"]
+# A `forget` is incomplete if a part of what it names has a later stamp, and so stays.
+Outcome = Literal["applied", "held", "stale", "incomplete"]
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class Merge:
         self._expire(limits)
         self._write_inputs()
         self._collect_changes()
-        self._ledger.set_counters(position=self._position)
+        last = max((stamp for stamp, _ in events), default=NEVER)
+        self._ledger.latest = max(self._ledger.latest, time_of(last))
+        self._ledger.set_counters(position=self._position, latest=self._ledger.latest)
         return self._changes
 
     def _apply(self, stamp: Stamp, event: Event) -> Outcome:
@@ -176,16 +179,16 @@ class Merge:
         return max(until, subject_until)
 
     def _forget(self, event: Forget, until: int) -> Outcome:
-        if event.id is not None:
-            self._erase(self._edit(event.id).record, until)
-        elif event.subject is not None:
+        records = [] if event.id is None else [self._edit(event.id).record]
+        if event.subject is not None:
             self._mark_erased("subject", event.subject, until)
             self._write_records()
-            for record in self._open(self._ledger.by_subject(event.subject)):
-                self._erase(record, until)
+            records = self._open(self._ledger.by_subject(event.subject))
+        for record in records:
+            self._erase(record, until)
         # Even with no row to delete, free pages may hold a copy that expired or was replaced.
         self._ledger.set_counters(unscrubbed=1)
-        return "applied"
+        return "incomplete" if any(r.digest or r.sent_label for r in records) else "applied"
 
     def _erase(self, record: Record, until: int) -> None:
         self._mark_erased("id", record.id, until)

@@ -20,6 +20,12 @@ def time_of(stamp: Stamp) -> int:
     return int.from_bytes(stamp[:8])
 
 
+def place_of(stamp: Stamp) -> dict[str, int]:
+    """Where in its topic the event is, for a log line."""
+    _, partition, offset = _LAYOUT.unpack(stamp)
+    return {"partition": partition, "offset": offset}
+
+
 def now() -> int:
     return time.time_ns() // 1000
 

@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, settings
 from everlearn.daemon import Engine
 from support.daemon import Daemon
 from support.data import VECTOR
-from support.kafka import Noida, Topics
+
+pytest_plugins = ["support.brokers"]
 
 settings.register_profile(
     "seeded",
@@ -52,16 +53,3 @@ def make_daemon(tmp_path):
         yield lambda **options: daemons.enter_context(
             Daemon(tmp_path / f"daemon{next(numbers)}", **options)
         )
-
-
-@pytest.fixture
-def broker(tmp_path):
-    """A server of the test's own, which it may stop."""
-    server = Noida(tmp_path / "broker")
-    yield server
-    server.stop()
-
-
-@pytest.fixture
-def topics(broker):
-    return Topics(os.environ.get("EVERLEARN_TEST_KAFKA") or broker.start().address)

@@ -45,7 +45,7 @@ def speed(
     idle_seconds: Annotated[int, _size("How long the idle daemon is watched.")] = 20,
     peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
     kafka: Annotated[
-        str | None, Option(help="A broker to use, as HOST:PORT, in place of a mock one.")
+        str | None, Option(help="A broker to use, as HOST:PORT, in place of one started here.")
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
     threads: Annotated[int | None, Option(min=1, help="For the daemon and the peers.")] = None,

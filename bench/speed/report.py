@@ -16,7 +16,7 @@ from .trial import Trial
 
 HEADERS = ("Figure", "Measured", "Goal", "Met", "Note")
 
-_PACKAGES = ("sentence-transformers", "onnxruntime", "numba", "kafka-python", "confluent-kafka")
+_PACKAGES = ("sentence-transformers", "onnxruntime", "numba", "kafka-python")
 # By their names in /proc/cpuinfo, on x86 and on Arm.
 _FEATURES = {
     "AVX2": {"avx2"},

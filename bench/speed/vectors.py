@@ -3,7 +3,7 @@
 import time
 
 from . import load
-from .brokers import topics_on
+from .brokers import no_broker, topics_on
 from .clusters import SETTINGS, Clusters
 from .figures import Figure, Goal, Value, absent, ratio
 from .peers import vowpal_calls, vowpal_pass
@@ -54,10 +54,10 @@ def _over_http(trial: Trial, messages: list[bytes], warm: int) -> load.Learning:
 def _over_kafka(trial: Trial, messages: list[bytes], warm: int, address: str | None) -> Figure:
     """The topic is filled first, so that no producer competes for the cores."""
     name = "Learning over Kafka"
-    if address is None and (missing := absent("confluent_kafka")):
+    if missing := no_broker(address):
         return Figure(name, missing, "vectors/s")
     with (
-        topics_on(address, trial.named, sum(map(len, messages))) as topics,
+        topics_on(address, trial.named) as topics,
         trial.daemon({**topics.named, **SETTINGS}) as daemon,
     ):
         topics.fill(messages)
@@ -73,5 +73,4 @@ def _over_kafka(trial: Trial, messages: list[bytes], warm: int, address: str | N
         load.check_holds(daemon, len(messages))
     before, started = max(look for look in looks if look[0] <= warm)
     rate = (len(messages) - before) / (looks[-1][1] - started)
-    broker = address or f"librdkafka's mock, {topics.partitions} partitions"
-    return Figure(name, rate, "vectors/s", note=broker)
+    return Figure(name, rate, "vectors/s", note=topics.broker)

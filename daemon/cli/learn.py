@@ -124,21 +124,21 @@ def _report(total: Reply, as_json: bool) -> None:
 
 
 def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
-    from kafka.errors import KafkaError
-
     from ...memory.stamps import Clock
     from ..intake import Intake, parse_events
-    from ..kafka.connection import BrokerError, advice
+    from ..kafka.clients import Clients
+    from ..kafka.failures import FAILURES, BrokerError
     from ..kafka.publisher import Publisher
     from ..kafka.topics import ensure_topics
     from ..messages import Parser
 
     settings = options.settings_from(config, None, {"kafka.bootstrap_servers": servers})
+    clients = Clients(settings.kafka)
     try:
-        ensure_topics(settings.kafka, [settings.kafka.examples_topic])
-    except (KafkaError, OSError) as error:
-        raise BrokerError(advice(settings.kafka, error)) from error
-    publisher = stack.enter_context(closing(Publisher(settings.kafka)))
+        ensure_topics(clients, reads=[], writes=[settings.kafka.writes_topic])
+    except FAILURES as error:
+        raise BrokerError(clients.explain(error, "Write")) from error
+    publisher = stack.enter_context(closing(Publisher(clients)))
     parser, clock = Parser(None, settings.limits, settings.fields), Clock()
 
     def send(messages: list[dict[str, Any]]) -> Reply:

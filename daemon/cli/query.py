@@ -130,6 +130,7 @@ def status(
         ("learner", f"{found['learner']} on {found['device']}"),
         ("model version", found["model_version"]),
         ("lag", "no Kafka" if found["lag"] is None else f"{found['lag']:,} records"),
+        *(("Kafka", problem) for problem in found.get("kafka_errors", ())),
         ("idle", "yes" if found["idle"] else "no"),
     ]
     out.print(table(["", ""], rows))

@@ -1,72 +1,57 @@
-"""kafka-python's consumer, made to wait without spinning and to read in large pieces.
+"""kafka-python's consumer, with the calls that every reader of a topic here needs."""
 
-This leans on names that the library keeps private, so its minor version is pinned.
-"""
-
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import Any
 
-from kafka import KafkaConsumer, TopicPartition, errors
-from kafka.net import KafkaTCPTransport
+from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 
-_LONGEST_NAP = 0.1
-_NAP_SHARE = 0.05  # of the time since the last record
-_READ_BYTES = 2**18
+from .network import Network
+
+_POLL_MILLISECONDS = 500
 
 
 class Consumer(KafkaConsumer):  # type: ignore[misc]
-    """Apache Kafka holds an empty fetch open, so a blocking poll is free.
+    """A consumer that raises where the library would wait in silence, or fail obscurely."""
 
-    Some compatible servers answer at once, and a poll then takes a whole core: nap between fetches.
-    """
+    network: Network
 
-    def __init__(self, **config: Any) -> None:
-        super().__init__(**config)
-        self._fetch_was_held = True
-        self._records_at = time.monotonic()
-        self._fetcher._handle_fetch_response = self._timed(self._fetcher._handle_fetch_response)
-
-    def partitions_of(self, topics: list[str], refresh: bool) -> list[TopicPartition]:
+    def partitions_of(self, topics: Iterable[str], refresh: bool) -> list[TopicPartition]:
         """`partitions_for_topic` would ask about the whole cluster, and wait without end."""
-        cluster = self._cluster
-        for topic in topics:
-            cluster.add_topic(topic)
-        if refresh or not all(map(cluster.partitions_for_topic, topics)):
-            update = cluster.request_update()
-            self._net.run(self._manager.wait_for, update, self.config["request_timeout_ms"])
-        partitions = []
-        for topic in topics:
-            if not (numbers := cluster.partitions_for_topic(topic)):
-                raise errors.UnknownTopicOrPartitionError(topic)
-            partitions += [TopicPartition(topic, number) for number in sorted(numbers)]
-        return partitions
+        return [
+            TopicPartition(topic, number)
+            for topic in topics
+            for number in sorted(self.network.partitions(topic, refresh))
+        ]
 
-    def _timed(self, handle: Callable[..., None]) -> Callable[..., None]:
-        def timed(node: Any, offsets: Any, sent_at: float, response: Any) -> None:
-            waited_ms = 1000 * (time.monotonic() - sent_at)
-            self._fetch_was_held = waited_ms >= self.config["fetch_max_wait_ms"] / 2
-            handle(node, offsets, sent_at, response)
+    def has_leader(self, partition: TopicPartition) -> bool:
+        return self.network.cluster.leader_for_partition(partition) not in (None, -1)
 
-        return timed
+    def require_leaders(self, partitions: Collection[TopicPartition]) -> None:
+        for each in partitions:
+            if not self.has_leader(each):
+                raise _leaderless(each)
 
-    def _poll_once(self, timer: Any, *arguments: Any, **options: Any) -> Any:
-        records = super()._poll_once(timer, *arguments, **options)
-        if records:
-            self._records_at = time.monotonic()
-        elif not (self._fetch_was_held or timer.expired):
-            time.sleep(min(_LONGEST_NAP, _NAP_SHARE * (time.monotonic() - self._records_at)))
-        return records
+    def offsets(self, partitions: Collection[TopicPartition], end: bool) -> dict[Any, int]:
+        """Where each partition ends, or begins."""
+        self.require_leaders(partitions)
+        try:
+            return dict((self.end_offsets if end else self.beginning_offsets)(list(partitions)))
+        except KeyError as error:  # the leader went during the call
+            raise _leaderless(error.args[0]) from None
+
+    def records(self, most: int, timeout_ms: int = _POLL_MILLISECONDS) -> list[Any]:
+        if denied := self.network.cluster.unauthorized_topics:
+            raise errors.TopicAuthorizationFailedError(denied)
+        return list(chain.from_iterable(self.poll(timeout_ms, most).values()))
 
 
-def _read_widely(transport: KafkaTCPTransport) -> Any:
-    """The library reads 4 KB at a time, and after each read waits its turn for the GIL."""
-    with suppress(OSError):
-        if data := transport._sock.recv(_READ_BYTES):
-            return data, None
-    return _read_narrowly(transport)  # which knows what to do about the end or an error
+def to_commit(topic: str, offsets: dict[int, int]) -> dict[TopicPartition, OffsetAndMetadata]:
+    return {TopicPartition(topic, n): OffsetAndMetadata(at, "", -1) for n, at in offsets.items()}
 
 
-_read_narrowly = KafkaTCPTransport._sock_recv
-KafkaTCPTransport._sock_recv = _read_widely
+def _leaderless(partition: TopicPartition) -> Exception:
+    error: Exception = errors.LeaderNotAvailableError(
+        f"partition {partition.partition} of {partition.topic}"
+    )
+    return error

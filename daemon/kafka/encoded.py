@@ -13,7 +13,7 @@ from ...memory.keys import Key
 from ...memory.questions import Answer
 from ...memory.stamps import Stamp, make_stamp
 from ..errors import RequestError
-from .connection import BrokerError
+from .failures import BrokerError
 from .positions import Landmark
 
 FORMAT = 1
@@ -119,7 +119,7 @@ def read_record(value: bytes | None) -> Encoded | Progress:
 def _event_of(record: _Event) -> Event:
     value = _input_of(record.input) if record.input else None
     match record.op:
-        case "upsert" if record.id and (value or record.label):
+        case "upsert" if record.id and (value or record.label or record.subject):
             return Upsert(
                 record.id, value, record.label, record.subject, record.confirmed, record.answer
             )

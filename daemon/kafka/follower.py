@@ -1,170 +1,186 @@
-"""Follows every partition of the examples topic or its encoded form, from the ledger's offsets."""
+"""Follows every partition of the topics that a replica learns from, from the ledger's offsets."""
 
 import concurrent.futures
-import threading
+import math
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-from kafka import OffsetAndMetadata, TopicPartition, errors
+from kafka import TopicPartition, errors
 
 from ..batches import cost_of
 from ..core import Stamped
 from ..threads import pulse
 from ..worker import Worker
-from .connection import log_failed_commit, open_consumer, patiently, poll
+from .clients import Clients
 from .consumer import Consumer
-from .positions import Landmark, Positions, Survey, Surveyor, offsets_in, position
+from .positions import Landmark, Positions, Surveyor, position
 from .sources import DirectSource
 from .watermarks import Watermarks
 
 _SLICES_AHEAD = 4  # beyond this the backlog stays in Kafka, as lag
 _POLL_RECORDS = 4096
 _POLL_IMAGES = 64
-_COMMIT_SECONDS = 1.0
-_SURVEY_SECONDS = 5.0
+_CHECK_SECONDS = 5.0
 
 
 class Follower:
-    """Make it before the worker runs: it reads the ledger."""
+    """Hands the topics' events to the worker, with no consumer group. Make it before that runs."""
 
     def __init__(
-        self, worker: Worker, source: DirectSource, watermarks: Watermarks, stop: threading.Event
+        self, worker: Worker, clients: Clients, sources: list[DirectSource], watermarks: Watermarks
     ) -> None:
         self._worker = worker
         self._core = worker.core
-        self._settings = worker.core.settings.kafka
-        self._source = source
-        self._topic = source.topic
+        self._clients = clients
+        self._sources = {source.topic: source for source in sources}
+        self._origins = {source.origin for source in sources}
         self._watermarks = watermarks
-        self._stop = stop
-        self._patiently = partial(patiently, self._settings, stop)
-        # How far each partition is: handed to the worker, in the ledger, told to Kafka.
+        # How far each partition is: handed to the worker, and in the ledger.
         self._submitted = self._core.ledger.offsets()
         self._learned: Positions = {}  # empty until the topics are known to be those that were read
-        self._committed: dict[int, int] = {}
-        self._commit_at = self._survey_at = 0.0
-        self._surveyed: Positions = {}  # the ends at the last survey
         self._assigned: set[tuple[str, int]] = set()
         self._in_flight: deque[concurrent.futures.Future[None]] = deque()
+        # Each partition's last check: its time, its end then, and its leader's epoch.
+        self._checked_at: dict[tuple[str, int], float] = {}
+        self._checked_ends: Positions = {}
+        self._epochs: dict[tuple[str, int], int] = {}
+
+    def learned(self) -> Positions:
+        return self._learned
 
     def has_learned(self, ends: Positions) -> bool:
         return all(self._learned.get(partition, -1) >= end for partition, end in ends.items())
 
-    def lag(self, number: int) -> int:
-        """In the examples topic, whether the records wait for encode workers or for this daemon."""
-        partition = (self._settings.examples_topic, number)
+    def lag(self, partition: tuple[str, int]) -> int:
+        """Where events were sent, whether they wait for encode workers or for this daemon."""
         learned = self._learned.get(partition, self._submitted.get(partition, 0))
         return max(0, self._watermarks.ends.get(partition, 0) - learned)
 
     def total_lag(self) -> int:
-        return sum(map(self.lag, offsets_in(self._watermarks.ends, self._settings.examples_topic)))
+        return sum(self.lag(each) for each in self._watermarks.ends if each[0] in self._origins)
 
     def run(self) -> None:
-        group = f"{self._settings.group_id}.examples.{self._settings.replica}"
-        with ExitStack() as consumers:
+        def connect(**options: Any) -> closing[Consumer]:
+            opened = partial(self._clients.consumer, auto_offset_reset="none", **options)
+            return closing(self._clients.retry(opened))
 
-            def connect(**options: Any) -> Consumer:
-                opened = partial(open_consumer, self._settings, auto_offset_reset="none", **options)
-                consumer = self._patiently(opened)
-                consumers.callback(consumer.close, timeout_ms=1000)
-                return consumer
-
-            self._consumer = connect(group_id=group)
-            probe = connect(fetch_max_wait_ms=1, max_partition_fetch_bytes=1)
-            self._surveyor = Surveyor(self._settings, probe)
+        with (
+            connect() as self._consumer,
+            connect(fetch_max_wait_ms=1, max_partition_fetch_bytes=1) as probe,
+        ):
+            self._surveyor = Surveyor(self._clients.settings, probe)
             self._follow()
 
     def _follow(self) -> None:
-        poll_records = _POLL_IMAGES if self._core.parser.inputs.field == "image" else _POLL_RECORDS
-        while not self._stop.is_set():
+        stop = self._clients.stop
+        while not stop.is_set():
             pulse()
             if self._watermarks.ends.keys() - self._assigned:
-                self._assign()
+                self._clients.retry(self._assign)
                 if self._watermarks.ends.keys() - self._assigned:  # brokers differ for a moment
-                    self._stop.wait(1)
+                    stop.wait(1)
             while self._in_flight and self._in_flight[0].done():
                 self._in_flight.popleft().result()
-            self._commit()
             if not self._assigned:
-                self._stop.wait(0.02)
+                stop.wait(0.02)
             elif len(self._in_flight) >= _SLICES_AHEAD:
                 concurrent.futures.wait([self._in_flight[0]], timeout=0.1)
+            elif (records := self._clients.retry(self._poll)) is None:
+                self._clients.retry(self._assign)
+                stop.wait(1)
+            elif records:
+                for topic, source in self._sources.items():
+                    self._take(source, [record for record in records if record.topic == topic])
             else:
-                try:
-                    records = poll(self._consumer, self._stop, poll_records)
-                except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
-                    self._assign()
-                    self._stop.wait(1)
-                    continue
-                if self._replaced(bool(records)):
-                    self._assign()
-                else:
-                    self._take(records)
+                self._clients.retry(self._pass_markers)
 
-    def _survey(self) -> dict[str, Survey]:
-        ends = self._watermarks.ends
-        surveys = self._patiently(
-            partial(self._surveyor.survey, self._source.topics, self._submitted)
-        )
-        self._survey_at = time.monotonic() + _SURVEY_SECONDS
-        self._surveyed = ends
-        return surveys
+    def _poll(self) -> list[Any] | None:
+        """None if a partition is no longer what was read of it."""
+        most = _POLL_IMAGES if self._core.parser.inputs.field == "image" else _POLL_RECORDS
+        records: list[Any] = []
+        try:
+            records = self._consumer.records(most)
+            return records if self._is_unchanged(records) else None
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+            return None
+        except errors.KafkaError:
+            for each in {TopicPartition(record.topic, record.partition) for record in records}:
+                self._consumer.seek(each, self._submitted[each])
+            raise
 
-    def _replaced(self, has_records: bool) -> bool:
-        """A topic can be made anew, and filled past our offset, between two fetches."""
-        moved = has_records or self._watermarks.ends != self._surveyed
-        if not moved or time.monotonic() < self._survey_at:
+    def _is_unchanged(self, records: list[Any]) -> bool:
+        """A partition can be truncated or made anew, and filled past our offset, between fetches.
+
+        So one that moves is checked every few seconds, and before any record of a new leader.
+        """
+        ends, now = self._watermarks.ends, time.monotonic()
+        epochs = {(record.topic, record.partition): record.leader_epoch for record in records}
+        grown = {each for each, end in ends.items() if end != self._checked_ends.get(each)}
+        due = [
+            TopicPartition(*each)
+            for each in grown | epochs.keys()
+            if now - self._checked_at.get(each, -math.inf) > _CHECK_SECONDS
+            or epochs.get(each, self._epochs.get(each)) != self._epochs.get(each)
+        ]
+        due = [each for each in due if each in epochs or self._surveyor.has_leader(each)]
+        if due and self._surveyor.mismatch(due, self._submitted):
             return False
-        return any(survey.replaced for survey in self._survey().values())
+        self._checked_at |= dict.fromkeys(due, now)
+        self._checked_ends |= {each: ends.get(each, 0) for each in due}
+        self._epochs |= epochs
+        return True
 
     def _assign(self) -> None:
-        surveys = self._survey()
-        moves = self._source.resume(surveys, self._submitted)
+        surveys = self._surveyor.survey(sorted({*self._origins, *self._sources}), self._submitted)
+        moves: Positions = {}
+        for source in self._sources.values():
+            moves |= source.resume(surveys, self._submitted)
         self._submit([], self._submitted | moves)
         self._assigned = {(topic, n) for topic, survey in surveys.items() for n in survey.firsts}
-        partitions = [TopicPartition(self._topic, n) for n in surveys[self._topic].firsts]
+        partitions = [TopicPartition(*each) for each in self._assigned if each[0] in self._sources]
         self._consumer.assign(partitions)
         for each in partitions:
-            self._consumer.seek(each, self._submitted[each.topic, each.partition])
-        examples = self._settings.examples_topic
-        for number in surveys[examples].firsts:
-            self._core.metrics.lag.labels(examples, number).set_function(partial(self.lag, number))
+            self._consumer.seek(each, self._submitted[each])
+        for each in self._assigned:
+            if each[0] in self._origins:
+                self._core.metrics.lag.labels(*each).set_function(partial(self.lag, each))
 
-    def _take(self, records: list[Any]) -> None:
+    def _take(self, source: DirectSource, records: list[Any]) -> None:
         """Hand the worker slices, each with the positions that it reaches."""
         budget = self._worker.slice_tokens
         events: list[Stamped] = []
         reached: Positions = {}
         start = spent = 0
-        for end, entry in enumerate(self._source.read(records, self._submitted), 1):
-            if isinstance(entry, tuple):
-                events.append(entry)
-                spent += cost_of(entry)
+        for end, entry in enumerate(source.read(records, self._submitted), 1):
+            if isinstance(entry, list):
+                events += entry
+                spent += sum(map(cost_of, entry))
             elif entry is not None:
                 reached |= entry
             if spent >= budget or end == len(records):
                 for number, last in {r.partition: r for r in records[start:end]}.items():
                     landmark = Landmark(last.offset, last.timestamp or 0)
-                    reached |= position(self._topic, number, last.offset + 1, landmark)
+                    reached |= position(source.topic, number, last.offset + 1, landmark)
                 self._submit(events, reached)
                 events, reached, start, spent = [], {}, end, 0
-        if not records:
-            self._pass_markers()
 
     def _pass_markers(self) -> None:
         """Transaction markers and aborted records move the position on without a record."""
         reached: Positions = {}
         for each in self._consumer.assignment():
-            partition = (each.topic, each.partition)
-            if self._submitted[partition] < self._watermarks.ends.get(partition, 0):
-                offset = self._consumer.position(each, timeout_ms=0)
-                if offset is not None and offset > self._submitted[partition]:
-                    reached[partition] = offset
+            if self._submitted[each] < self._watermarks.ends.get(each, 0):
+                try:
+                    offset = self._consumer.position(each, timeout_ms=0)
+                except errors.LogTruncationError:
+                    return self._assign()
+                if offset is not None and offset > self._submitted[each]:
+                    reached[each.topic, each.partition] = offset
         if reached:
             self._submit([], reached)
+        return None
 
     def _submit(self, events: list[Stamped], reached: Positions) -> None:
         def note(future: concurrent.futures.Future[None]) -> None:
@@ -174,16 +190,3 @@ class Follower:
         self._in_flight.append(self._worker.learn_slice(events, reached))
         self._in_flight[-1].add_done_callback(note)
         self._submitted.update(reached)
-
-    def _commit(self) -> None:
-        """For lag tools only. The ledger's offsets are the ones that count."""
-        if time.monotonic() < self._commit_at:
-            return
-        self._commit_at = time.monotonic() + _COMMIT_SECONDS
-        if (learned := offsets_in(self._learned, self._topic)) != self._committed:
-            self._committed = learned
-            offsets = {
-                TopicPartition(self._topic, number): OffsetAndMetadata(offset, "", -1)
-                for number, offset in learned.items()
-            }
-            self._consumer.commit_async(offsets, log_failed_commit)

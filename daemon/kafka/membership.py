@@ -2,82 +2,140 @@
 
 import hashlib
 import logging
-from contextlib import closing
+import time
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, KafkaAdminClient, KafkaConsumer, errors
+from kafka import ConsumerRebalanceListener, errors
 from kafka.admin import MemberToRemove
 
-from ..settings import KafkaSettings
-from .connection import open_client, open_consumer
+from .clients import Clients
+from .consumer import Consumer, to_commit
+from .failures import FAILURES, ServiceError, is_transient
 
 log = logging.getLogger(__name__)
 
+_SESSION_SECONDS = 10  # how long a dead member's partitions wait for another
+
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Static, so that a daemon that was killed gets its partitions back the moment it returns.
+    """Reads a share of one topic, and joins the group anew after any lasting failure.
 
-    While `joining`, poll with a timeout: a poll that does not wait never completes a join.
+    The member has a fixed name. With it, a process that was killed removes its dead self from the
+    group when it returns, and the group need not wait for that member's session to end.
     """
 
-    def __init__(self, settings: KafkaSettings, role: str, topic: str, place: object) -> None:
-        """`place` tells this process from others of the same `replica` name, across restarts."""
-        self._settings = settings
-        self._group = f"{settings.group_id}.{role}"
-        self._topic = topic
-        name = f"{settings.replica} {place}".encode(errors="replace")
-        self._instance = f"everlearn-{hashlib.blake2b(name, digest_size=8).hexdigest()}"
-        self.assignments = 0
-        self.joining = True
-        self._joined: Any = None  # the outcome of a join that no poll has taken up yet
+    consumer: Consumer
 
-    def join(self) -> KafkaConsumer:
-        consumer = open_consumer(
-            self._settings,
+    def __init__(self, clients: Clients, role: str, topic: str, place: object) -> None:
+        """`place` tells this process from others of the same `replica` name, across restarts."""
+        self._clients = clients
+        self._settings = clients.settings
+        self._group = f"{self._settings.group_id}.{role}"
+        self._topic = topic
+        name = f"{self._settings.replica} {place}".encode(errors="replace")
+        self._instance = f"everlearn-{hashlib.blake2b(name, digest_size=8).hexdigest()}"
+        self._open = False
+        self._joining_since: float | None = None
+        self._done: dict[int, int] = {}  # what was committed since the last rebalance
+        self.assignments = 0
+
+    @property
+    def joining(self) -> bool:
+        return self._joining_since is not None
+
+    def poll(self, most: int) -> list[Any]:
+        return self._clients.retry(lambda: self._poll(most))
+
+    def stay(self) -> list[Any]:
+        """Poll without reading, as a member must while it is busy. A record may still slip in."""
+
+        def poll_paused() -> list[Any]:
+            if self._open:
+                self.consumer.pause(*self.consumer.assignment())
+            try:
+                return self._poll(1, timeout_ms=100)
+            finally:
+                if self._open:
+                    self.consumer.resume(*self.consumer.paused())
+
+        return self._clients.retry(poll_paused)
+
+    def commit(self, offsets: dict[int, int]) -> None:
+        """A failure only means that some records are done again."""
+
+        def log_failure(_: object, response: object) -> None:
+            if isinstance(response, Exception):
+                log.info("Could not commit offsets to Kafka: %s", response)
+
+        if self._open:
+            self._done |= offsets
+            self.consumer.commit_async(to_commit(self._topic, offsets), log_failure)
+
+    def leave(self) -> None:
+        """A member with a fixed name does not leave by closing, and the others would wait."""
+        if not self._open:
+            return
+        try:
+            try:
+                self.consumer.commit(to_commit(self._topic, self._done), timeout_ms=2000)
+            finally:
+                self._close()
+                self._remove(bootstrap_timeout_ms=1000, request_timeout_ms=1000)
+        except FAILURES as error:
+            log.info("Could not leave the group %s: %s", self._group, error)
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._joining_since = self._joining_since or time.monotonic()
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._joining_since, self._done = None, {}
+        self.assignments += 1
+
+    def _poll(self, most: int, **options: int) -> list[Any]:
+        try:
+            if not self._open:
+                self._join()
+            records = self.consumer.records(most, **options)
+            # kafka-python drops a join that ends between two polls, so leave it no gap.
+            while not records and (since := self._joining_since):
+                if self._clients.stop.is_set():
+                    break
+                if time.monotonic() - since > _SESSION_SECONDS + self._settings.timeout:
+                    self._close()
+                    raise ServiceError(f"The group {self._group} has not finished its rebalance.")
+                records = self.consumer.records(most, **options)
+        except errors.KafkaError as error:
+            if not is_transient(error):
+                self._close()
+            raise
+        return records
+
+    def _join(self) -> None:
+        self._remove()
+        self.consumer = self._clients.consumer(
             group_id=self._group,
             group_instance_id=self._instance,
             auto_offset_reset="earliest",
             fetch_max_wait_ms=250,
-            session_timeout_ms=10_000,  # how long a dead member's partitions wait for another
-            heartbeat_interval_ms=2000,
-            metadata_max_age_ms=10_000,  # how long new partitions go unnoticed
+            session_timeout_ms=1000 * _SESSION_SECONDS,
+            heartbeat_interval_ms=1000,
             max_poll_interval_ms=int(self._settings.max_poll_interval * 1000),
         )
-        self._keep_joins(consumer._coordinator)
-        consumer.subscribe([self._topic], listener=self)
-        return consumer
+        self._open, self._joining_since, self._done = True, time.monotonic(), {}
+        self.consumer.subscribe([self._topic], listener=self)
 
-    def _keep_joins(self, coordinator: Any) -> None:
-        """kafka-python 3.0 drops a join that ends between two polls, and joins again.
+    def _close(self) -> None:
+        if self._open:
+            self._open = False
+            self.consumer.close(autocommit=False, timeout_ms=1000)
 
-        That starts another rebalance, which can stall the whole group. Hand it the first outcome.
-        """
-        join = getattr(coordinator, "_do_join_and_sync_async", None)
-        if join is None:  # a version that joins in another way
-            return
-
-        async def join_once() -> Any:
-            if self._joined is None or coordinator._generation.is_lost():
-                self._joined = await join()
-            return self._joined
-
-        coordinator._do_join_and_sync_async = join_once
-
-    def leave(self, consumer: KafkaConsumer) -> None:
-        """A static member does not leave by closing, and the others would wait for it."""
-        consumer.close(autocommit=False, timeout_ms=1000)
-        hurried = self._settings.model_copy(update={"timeout": 1})
-        try:
-            with closing(open_client(KafkaAdminClient, hurried)) as admin:
-                admin.remove_group_members(
-                    self._group, [MemberToRemove(group_instance_id=self._instance)]
-                )
-        except (errors.KafkaError, OSError) as error:
-            log.info("Could not leave the group %s: %s", self._group, error)
-
-    def on_partitions_revoked(self, revoked: Any) -> None:
-        self.joining = True
-
-    def on_partitions_assigned(self, assigned: Any) -> None:
-        self.assignments += 1
-        self.joining, self._joined = False, None
+    def _remove(self, **options: int) -> None:
+        """If a leader took its old place back instead, no one would watch for new partitions."""
+        with self._clients.admin(**options) as admin:
+            try:
+                member = MemberToRemove(group_instance_id=self._instance)
+                admin.remove_group_members(self._group, [member])
+            except errors.GroupAuthorizationFailedError:
+                raise errors.GroupAuthorizationFailedError(self._group) from None
+            except errors.KafkaError as error:  # most often, there is no such member or group
+                log.debug("Did not remove this member from %s: %s", self._group, error)

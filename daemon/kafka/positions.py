@@ -2,22 +2,25 @@
 
 import logging
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from kafka import TopicPartition, errors
 
 from ...memory.ledger import Offsets
 from ..settings import KafkaSettings
-from .connection import BrokerError
 from .consumer import Consumer
+from .failures import BrokerError
 
 log = logging.getLogger(__name__)
+
+_SECOND_LOOK_SECONDS = 2.0
 
 Positions = dict[tuple[str, int], int]  # as the ledger's offsets
 
 
 class Landmark(NamedTuple):
-    """The last record read. A topic made anew under the same name has another in its place."""
+    """The last record read. After a truncation, or in a topic made anew, another is there."""
 
     offset: int
     timestamp: int
@@ -56,56 +59,68 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """Needs a consumer of its own, which it moves about."""
+    """Compares the topics with the ledger's positions. It moves its consumer about."""
 
     def __init__(self, settings: KafkaSettings, consumer: Consumer) -> None:
         self._timeout = settings.timeout
         self._consumer = consumer
+        self.has_leader = consumer.has_leader
 
     def survey(self, topics: list[str], positions: Offsets) -> dict[str, Survey]:
-        consumer = self._consumer
-        partitions = consumer.partitions_of(topics, refresh=True)
-        consumer.assign(partitions)
-        consumer.pause(*partitions)
-        firsts, ends = consumer.beginning_offsets(partitions), consumer.end_offsets(partitions)
-        for partition in partitions:
-            consumer.seek(partition, firsts[partition])
-        return {
-            topic: self._judge(topic, offsets_in(firsts, topic), offsets_in(ends, topic), positions)
-            for topic in topics
-        }
+        surveys = {topic: self._survey(topic, positions) for topic in topics}
+        if any(survey.replaced for survey in surveys.values()):
+            time.sleep(_SECOND_LOOK_SECONDS)  # a broker that has just come back may be out of date
+            surveys = {topic: self._survey(topic, positions) for topic in topics}
+        return surveys
 
-    def _judge(
-        self, topic: str, firsts: dict[int, int], ends: dict[int, int], positions: Offsets
-    ) -> Survey:
+    def mismatch(self, partitions: Collection[TopicPartition], positions: Offsets) -> str | None:
+        """How one of these partitions differs from what was read of it, if one does."""
+        for each, end in self._consumer.offsets(partitions, end=True).items():
+            if (offset := positions.get(each, 0)) > end:
+                return (
+                    f"partition {each.partition} ends at offset {end}, but the ledger is at"
+                    f" {offset}"
+                )
+        landmarks = {each: _landmark(each, positions) for each in partitions}
+        offsets = {each: last.offset for each, last in landmarks.items() if last != NO_LANDMARK}
+        for each, timestamp in self._timestamps_at(offsets).items():
+            if timestamp != landmarks[each].timestamp:
+                return f"partition {each.partition} has another record at {offsets[each]}"
+        return None
+
+    def _survey(self, topic: str, positions: Offsets) -> Survey:
+        partitions = self._consumer.partitions_of([topic], refresh=True)
+        firsts = offsets_in(self._consumer.offsets(partitions, end=False), topic)
         for number, offset in offsets_in(positions, topic).items():
-            if offset > ends.get(number, 0):
-                found = f"ends at offset {ends[number]}" if number in ends else "is gone"
-                return Survey(firsts, f"partition {number} {found}, but the ledger is at {offset}")
-        timestamps = offsets_in(positions, f"{topic} last timestamp")
-        # A topic is made anew as a whole, so one landmark that it still holds is enough.
-        for number, offset in offsets_in(positions, f"{topic} last offset").items():
-            if number in firsts and offset >= firsts[number]:
-                timestamp = self._timestamp_at(TopicPartition(topic, number), offset)
-                if timestamp == timestamps[number]:
-                    break
-                if timestamp is not None:
-                    return Survey(firsts, f"partition {number} has another record at {offset}")
-        return Survey(firsts, None)
+            if offset and number not in firsts:
+                return Survey(firsts, f"partition {number} is gone, but the ledger is at {offset}")
+        return Survey(firsts, self.mismatch(partitions, positions))
 
-    def _timestamp_at(self, partition: TopicPartition, offset: int) -> int | None:
-        """None where no record has that offset, as after compaction."""
+    def _timestamps_at(self, offsets: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
+        """Leaves out a partition with no record at its offset, as after compaction or retention."""
         consumer, deadline = self._consumer, time.monotonic() + self._timeout
-        consumer.resume(partition)
-        consumer.seek(partition, offset)
-        try:
-            while time.monotonic() < deadline:
-                for (record,) in consumer.poll(100, 1).values():
-                    return int(record.timestamp or 0) if record.offset == offset else None
-                if (consumer.position(partition, timeout_ms=0) or 0) > offset:
-                    return None
-        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
-            pass  # the topic has changed since its offsets were asked for
-        finally:
-            consumer.pause(partition)
-        raise errors.KafkaTimeoutError(f"no record of {partition.topic} came")
+        waiting, found = dict(offsets), {}
+        consumer.assign(list(waiting))
+        consumer.resume(*waiting)
+        for each, offset in waiting.items():
+            consumer.seek(each, offset)
+        while waiting:
+            if time.monotonic() > deadline:
+                raise errors.KafkaTimeoutError(f"no record of {next(iter(waiting)).topic} came")
+            deleted: Collection[TopicPartition] = ()
+            try:
+                for record in consumer.records(1, timeout_ms=100):
+                    if record.offset == offsets[each := (record.topic, record.partition)]:
+                        found[TopicPartition(*each)] = int(record.timestamp or 0)
+            except errors.OffsetOutOfRangeError as error:
+                deleted = error.args[0]
+            for each, offset in list(waiting.items()):
+                if each in deleted or (consumer.position(each, timeout_ms=0) or 0) > offset:
+                    consumer.pause(each)
+                    del waiting[each]
+        return found
+
+
+def _landmark(each: TopicPartition, positions: Offsets) -> Landmark:
+    names = (f"{each.topic} last {name}" for name in Landmark._fields)
+    return Landmark(*(positions.get((name, each.partition), -1) for name in names))

@@ -1,100 +1,139 @@
 """Writes to Kafka, and waits until every in-sync replica has the records."""
 
 import contextlib
+import random
 import threading
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from kafka import KafkaProducer, errors
 
 from ...memory.events import Event
 from ...memory.stamps import Stamp
 from ..errors import RequestError
-from ..settings import KafkaSettings
-from .connection import advice, open_client
+from .clients import Clients
+from .failures import FAILURES, RECORD_REFUSALS, TOO_LARGE
+from .network import Network
 from .records import Outgoing, event_record
 
-_TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+Failures = list[Exception | None]  # for each record, why it was not written
 
 
 class Publisher:
-    """Thread-safe. It connects when first used, and again after a failure."""
+    """A thread-safe producer. It connects when first used, and lasts until the process stops.
 
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
-        self._producer: KafkaProducer | None = None
+    It is not idempotent, since kafka-python's idempotent producer dies with one refused record.
+    A retry may so write a record twice, which every reader of these topics allows for.
+    """
+
+    def __init__(self, clients: Clients) -> None:
+        self._clients = clients
+        self._settings = clients.settings
+        self._opened: tuple[KafkaProducer, Network] | None = None
         self._lock = threading.Lock()
 
-    def send(self, records: Sequence[Outgoing]) -> list[bool]:
-        """False for a record that is too large. Any other failure raises the client's error."""
+    @property
+    def network(self) -> Network:
+        return self._connect()[1]
+
+    def send(self, records: Sequence[Outgoing]) -> Failures:
+        """Try once, for as long as a change of leader may take."""
         if not records:
             return []
-        producer = self._connect()
-        try:
-            return self._deliver(producer, records)
-        except errors.KafkaError:
-            # An idempotent producer may not recover from a timeout.
-            self._discard(producer)
-            raise
+        unusable = {topic: self._look_up(topic) for topic in {each.topic for each in records}}
+        futures = [unusable[record.topic] or self._start(record) for record in records]
+        deadline = time.monotonic() + 2 * self._settings.timeout + 1
+        return [_outcome(future, deadline) for future in futures]
+
+    def deliver(self, records: Sequence[Outgoing], give_up_if_denied: bool = False) -> Failures:
+        """Try until Kafka has taken each record, or has refused it for what it is."""
+        final = (*RECORD_REFUSALS, *[errors.AuthorizationError] * give_up_if_denied)
+        failures: Failures = [None] * len(records)
+        waiting = list(range(len(records)))
+
+        def attempt() -> None:
+            for row, failure in zip(waiting, self.send([records[r] for r in waiting]), strict=True):
+                failures[row] = failure
+            waiting[:] = [r for r in waiting if failures[r] and not isinstance(failures[r], final)]
+            if waiting and (failure := failures[waiting[0]]):
+                raise failure
+
+        if records:
+            self._clients.retry(attempt, "Write")
+        return failures
 
     def send_events(self, events: Sequence[tuple[Stamp, Event]]) -> list[RequestError | None]:
-        """For a caller who waits: no retry, and each failure as the error to reply with."""
-        topic = self._settings.examples_topic
+        """For a caller who waits. The events go to one partition, so they are read in order."""
+        topic = self._settings.writes_topic
         try:
-            sent = self.send([event_record(topic, stamp, event) for stamp, event in events])
-        except (errors.KafkaError, OSError) as error:
-            raise RequestError("unavailable", advice(self._settings, error)) from error
-        return [None if fitted else too_large() for fitted in sent]
+            partitions = self.network.partitions(topic)
+        except FAILURES as error:
+            raise self.error_reply(topic, error) from error
+        partition = random.choice(list(self.network.led_partitions(topic) or partitions))
+        failures = self.send([event_record(topic, *each, partition) for each in events])
+        for failure in failures:
+            if failure and not isinstance(failure, TOO_LARGE):
+                raise self.error_reply(topic, failure) from failure
+        return [too_large() if failure else None for failure in failures]
 
-    def partitions(self, topic: str) -> set[int]:
-        return set(self._connect().partitions_for(topic))
+    def error_reply(self, topic: str, failure: Exception) -> RequestError:
+        """What to tell the caller whose event was not written."""
+        if isinstance(failure, TOO_LARGE):
+            return too_large()
+        message = self._clients.explain(failure, "Write")
+        if isinstance(failure, errors.InvalidRecordError):
+            message = (
+                f"{topic} refused the record ({failure}). A compacted topic takes no record"
+                " without a key, and everlearn gives its own none, since compaction would let a"
+                " late label delete its example."
+            )
+        not_ours = errors.InvalidRecordError | errors.TopicAuthorizationFailedError
+        if isinstance(failure, not_ours) and topic == self._settings.examples_topic:
+            message += " To leave that topic alone, set EVERLEARN_KAFKA__FEEDBACK_TOPIC."
+        return RequestError("unavailable", message)
 
     def close(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer is not None:
+        if self._opened:
             with contextlib.suppress(errors.KafkaTimeoutError):
-                producer.close(timeout=1)
+                self._opened[0].close(timeout=1)
 
-    def _deliver(self, producer: KafkaProducer, records: Sequence[Outgoing]) -> list[bool]:
-        futures = []
-        for record in records:
-            try:
-                futures.append(producer.send(**record._asdict() | {"headers": [*record.headers]}))
-            except _TOO_LARGE:
-                futures.append(None)
-        sent = []
-        for future in futures:
-            try:
-                sent.append(future is not None and bool(future.get(self._settings.timeout)))
-            except _TOO_LARGE:
-                sent.append(False)
-        return sent
+    def _look_up(self, topic: str) -> Exception | None:
+        try:
+            self.network.partitions(topic)
+        except FAILURES as error:
+            return error
+        return None
 
-    def _connect(self) -> KafkaProducer:
+    def _start(self, record: Outgoing) -> Any:
+        """The library's future, or the error that came at once."""
+        assert self._opened is not None
+        try:
+            return self._opened[0].send(**record._asdict() | {"headers": [*record.headers]})
+        except FAILURES as error:
+            return error
+        except ValueError:  # the topic, or its partition, has just gone
+            return errors.UnknownTopicOrPartitionError(record.topic)
+
+    def _connect(self) -> tuple[KafkaProducer, Network]:
         started = time.monotonic()
         with self._lock:
-            if self._producer is None:
+            if self._opened is None:
                 if time.monotonic() - started > 1:  # the caller ahead has just tried, and failed
                     raise errors.KafkaTimeoutError("no broker answered")
-                self._producer = open_client(
+                self._opened = self._clients.open(
                     KafkaProducer,
-                    self._settings,
                     acks="all",
+                    enable_idempotence=False,
+                    max_in_flight_requests_per_connection=1,  # so that a retry keeps the order
                     linger_ms=0,
                     compression_type=self._settings.compression,
                     max_request_size=self._settings.max_record_bytes,
                     max_block_ms=int(self._settings.timeout * 1000),
                     delivery_timeout_ms=int(self._settings.timeout * 2000),
-                    allow_auto_create_topics=False,
                     metrics_enabled=False,
                 )
-            return self._producer
-
-    def _discard(self, producer: KafkaProducer) -> None:
-        if self._producer == producer:
-            self._producer = None
-            # Closing waits until the delivery timeout has failed whatever the producer holds.
-            threading.Thread(target=producer.close, name="kafka-close", daemon=True).start()
+            return self._opened
 
 
 def too_large() -> RequestError:
@@ -103,3 +142,13 @@ def too_large() -> RequestError:
         "The record is too large for Kafka. Raise EVERLEARN_KAFKA__MAX_RECORD_BYTES and the"
         " topic's max.message.bytes.",
     )
+
+
+def _outcome(future: Any, deadline: float) -> Exception | None:
+    if isinstance(future, Exception):
+        return future
+    try:
+        future.get(max(0, deadline - time.monotonic()))
+    except FAILURES as error:
+        return error
+    return None

@@ -3,17 +3,18 @@
 from typing import Any, NamedTuple
 
 from ...memory.events import Event
-from ...memory.stamps import Stamp, make_stamp, time_of
+from ...memory.stamps import Stamp, make_stamp, now, time_of
 from ..errors import RequestError
 from ..messages import encode_event
 
 _TIME_HEADER = "everlearn_time_us"
 _ERROR_PREFIX = "__connect.errors."
+_LOG_APPEND_TIME = 1
 
 
 class Outgoing(NamedTuple):
     topic: str
-    value: bytes
+    value: bytes | None
     key: bytes | None = None
     headers: tuple[tuple[str, bytes], ...] = ()
     partition: int | None = None
@@ -26,23 +27,33 @@ def header(record: Any, name: str) -> bytes | None:
     return values.get(name)
 
 
+def is_own(record: Any) -> bool:
+    """Whether everlearn wrote it: for an HTTP caller, a remembered request or `learn --kafka`."""
+    return header(record, _TIME_HEADER) is not None
+
+
 def stamp_of(record: Any) -> Stamp:
-    """A timestamp stands for the end of its millisecond, so that a `forget` covers all of it."""
+    """A timestamp stands for the end of its millisecond, so that a `forget` covers all of it.
+
+    everlearn's own header wins, unless the record was sent again later with that header copied.
+    """
     millisecond = record.timestamp or 0
     exact = record.headers and header(record, _TIME_HEADER)
-    if exact and exact.isdigit() and len(exact) < 19 and int(exact) // 1000 == millisecond:
-        return make_stamp(int(exact), record.partition, record.offset)
+    if exact and exact.isdigit() and len(exact) < 20:
+        overwritten = record.timestamp_type == _LOG_APPEND_TIME
+        if overwritten or int(exact) // 1000 >= millisecond:
+            return make_stamp(int(exact), record.partition, record.offset)
     return make_stamp(millisecond * 1000 + 999, record.partition, record.offset)
 
 
-def event_record(topic: str, stamp: Stamp, event: Event) -> Outgoing:
-    """The header keeps the order of events in one millisecond, whichever partitions they go to.
+def event_record(topic: str, stamp: Stamp, event: Event, partition: int | None = None) -> Outgoing:
+    """The header holds the stamp exactly, and may be further ahead than a broker would accept.
 
     There is no key: compaction by id would let a late label delete its example.
     """
     time = time_of(stamp)
     headers = ((_TIME_HEADER, b"%d" % time),)
-    return Outgoing(topic, encode_event(event), headers=headers, timestamp_ms=time // 1000)
+    return Outgoing(topic, encode_event(event), None, headers, partition, min(time, now()) // 1000)
 
 
 def dead_letter(topic: str, record: Any, error: RequestError, cut: int | None = None) -> Outgoing:

@@ -1,14 +1,12 @@
 """An encode worker's loop: its share of the examples topic, validated and encoded."""
 
 import logging
-import threading
 from collections import Counter
 from contextlib import closing
 from functools import partial
-from itertools import compress
 from typing import Any
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+from kafka import TopicPartition, errors
 
 from ...memory.events import Event
 from ...memory.keys import Key
@@ -20,11 +18,13 @@ from ..messages import Parser
 from ..metrics import Metrics
 from ..settings import Settings
 from ..threads import pulse
-from .connection import commit_last, log_failed_commit, patiently, poll
+from .clients import Clients
 from .encoded import Progress, write_event
+from .failures import TOO_LARGE, BrokerError
 from .membership import Membership
 from .positions import Landmark
-from .publisher import Publisher, too_large
+from .publisher import Failures, Publisher, too_large
+from .reader import RecordReader
 from .records import Outgoing
 from .screen import Screen
 from .topics import match_partitions
@@ -50,7 +50,7 @@ class Relay:
         encoder: Encoder,
         metrics: Metrics,
         watermarks: Watermarks,
-        stop: threading.Event,
+        clients: Clients,
     ) -> None:
         assert settings.kafka.encoded_topic is not None
         self._settings = settings.kafka
@@ -59,14 +59,14 @@ class Relay:
         self._keyer = Keyer(encoder, metrics)
         self._metrics = metrics
         self._watermarks = watermarks
-        self._stop = stop
-        self._patiently = partial(patiently, self._settings, stop)
-        self._publisher = Publisher(self._settings)
+        self._clients = clients
+        self._publisher = Publisher(clients)
         parser = Parser.of(settings)
         self._poll_records = _POLL_IMAGES if parser.inputs.field == "image" else _POLL_RECORDS
-        self._screen = Screen(settings, parser.event, metrics, self._publisher, stop)
+        reader = RecordReader(settings, parser, clients)
+        self._screen = Screen(settings.kafka, reader, metrics, self._publisher)
         place = f"{settings.http.host}:{settings.http.port}"
-        self._membership = Membership(self._settings, "encode", self._source, place)
+        self._membership = Membership(clients, "encode", self._source, place)
         self._assignments = 0
         self._reported: dict[int, int] = {}  # how far each partition of ours has been passed on
 
@@ -75,21 +75,20 @@ class Relay:
         return self._assignments > 0
 
     def run(self) -> None:
-        consumer = self._patiently(self._membership.join)
         try:
             with closing(self._publisher):
-                while not self._stop.is_set():
-                    records = poll(consumer, self._stop, self._poll_records)
+                while not self._clients.stop.is_set():
+                    records = self._membership.poll(self._poll_records)
                     if self._assignments != self._membership.assignments:
-                        self._patiently(partial(self._take_over, consumer))
+                        self._clients.retry(self._take_over, "Write")
                     self._pass_on(records)
-                    self._report(records, consumer)
-            commit_last(consumer, self._offsets(self._reported))
+                    self._report(records)
         finally:
-            self._membership.leave(consumer)
+            self._membership.leave()
 
-    def _take_over(self, consumer: KafkaConsumer) -> None:
+    def _take_over(self) -> None:
         """After a rebalance, go on from the group's offsets, as the consumer does."""
+        consumer = self._membership.consumer
         assignments, partitions = self._membership.assignments, consumer.assignment()
         self._make_room({each.partition for each in partitions})
         timeout = self._settings.timeout * 1000
@@ -103,33 +102,41 @@ class Relay:
         log.info("Encoding.", extra={"partitions": sorted(self._reported)})
 
     def _make_room(self, numbers: set[int]) -> None:
-        if numbers <= self._publisher.partitions(self._target):
+        if numbers <= self._publisher.network.partitions(self._target):
             return
-        match_partitions(self._settings)
-        self._publisher.close()  # the next one asks for the partitions again
-        if not numbers <= self._publisher.partitions(self._target):
-            raise errors.UnknownTopicOrPartitionError(f"{self._target} lacks partitions")
+        match_partitions(self._clients)
+        if not numbers <= self._publisher.network.partitions(self._target, refresh=True):
+            raise errors.StaleMetadata(f"{self._target} lacks partitions")
 
     def _lag(self, number: int) -> int:
         end = self._watermarks.ends.get((self._source, number), 0)
         return max(0, end - self._reported.get(number, end))
 
     def _pass_on(self, records: list[Any]) -> None:
-        parsed = self._screen.events(records)
-        events, sources = list(filter(None, parsed)), list(compress(records, parsed))
-        if not events:
-            return
+        parsed = zip(records, self._screen.events(records), strict=True)
+        found = [(record, event) for record, events in parsed for event in events or ()]
+        keys = self._keys([event for _, event in found])
         outgoing = []
-        for record, (stamp, event), key in zip(sources, events, self._keys(events), strict=True):
+        for (record, (stamp, event)), key in zip(found, keys, strict=True):
             place = (time_of(stamp), record.partition, record.offset)
             value = write_event(event, place, self._identity, key)
             outgoing.append(Outgoing(self._target, value, partition=record.partition))
+        if not outgoing:
+            return
         with self._metrics.time("publish"):
-            sent = self._patiently(partial(self._publisher.send, outgoing))
-        unsent = [record for record, fitted in zip(sources, sent, strict=True) if not fitted]
-        self._screen.bury([(record, too_large()) for record in unsent])
-        for kind, count in Counter(event.kind for _, event in compress(events, sent)).items():
+            results = list(zip(found, self._deliver(outgoing), strict=True))
+        self._screen.bury([(record, too_large()) for (record, _), failed in results if failed])
+        kinds = Counter(event.kind for (_, (_, event)), failed in results if not failed)
+        for kind, count in kinds.items():
             self._metrics.events.labels(kind, "encoded").inc(count)
+
+    def _deliver(self, outgoing: list[Outgoing]) -> Failures:
+        """Only its size can be one record's fault. Any other refusal would lose them all."""
+        failures = self._publisher.deliver(outgoing)
+        for failure in failures:
+            if failure and not isinstance(failure, TOO_LARGE):
+                raise BrokerError(self._publisher.error_reply(self._target, failure).message)
+        return failures
 
     def _keys(self, events: list[tuple[Stamp, Event]]) -> list[Key | None]:
         keys: list[Key | None] = []
@@ -140,7 +147,7 @@ class Relay:
             keys += [next(made) if value else None for value in inputs]
         return keys
 
-    def _report(self, records: list[Any], consumer: KafkaConsumer) -> None:
+    def _report(self, records: list[Any]) -> None:
         """It covers bad records and transaction markers too, or replicas would seem behind."""
         firsts = {record.partition: record for record in reversed(records)}
         lasts = {record.partition: record for record in records}
@@ -150,11 +157,11 @@ class Relay:
             if last := lasts.get(number):
                 resumed, end = firsts[number].offset, last.offset + 1
             elif not records and self._lag(number) and not self._membership.joining:
-                resumed = end = self._position(consumer, partition, start)
+                resumed = end = self._position(partition, start)
             else:
                 continue
             if resumed != start:
-                start = self._patiently(partial(self._after_jump, consumer, partition, resumed))
+                start = self._clients.retry(partial(self._after_jump, partition, resumed))
             elif end == start:
                 continue
             landmark = last and Landmark(last.offset, last.timestamp or 0)
@@ -164,29 +171,24 @@ class Relay:
                 Outgoing(self._target, report.model_dump_json().encode(), partition=number)
                 for number, report in reports.items()
             ]
-            self._patiently(partial(self._publisher.send, outgoing))
+            self._deliver(outgoing)
             ends = {number: report.end for number, report in reports.items()}
             self._reported |= ends
-            consumer.commit_async(self._offsets(ends), log_failed_commit)
+            self._membership.commit(ends)
 
-    def _position(self, consumer: KafkaConsumer, partition: TopicPartition, default: int) -> int:
+    def _position(self, partition: TopicPartition, default: int) -> int:
+        consumer = self._membership.consumer
         assigned = partition in consumer.assignment()
         offset = consumer.position(partition, timeout_ms=0) if assigned else None
         return default if offset is None else int(offset)
 
-    def _after_jump(self, consumer: KafkaConsumer, partition: TopicPartition, resumed: int) -> int:
+    def _after_jump(self, partition: TopicPartition, resumed: int) -> int:
         """From where nothing is missing. The replicas judge whether they needed the rest."""
         start = self._reported[partition.partition]
-        first = min(resumed, int(consumer.beginning_offsets([partition])[partition]))
+        first = min(resumed, self._membership.consumer.offsets([partition], end=False)[partition])
         if start < first:
             log.warning(
                 "Offsets %d to %d of partition %d of %s were deleted before they were encoded.",
                 *(start, first - 1, partition.partition, self._source),
             )
         return first if resumed < start else max(start, first)
-
-    def _offsets(self, ends: dict[int, int]) -> dict[TopicPartition, OffsetAndMetadata]:
-        return {
-            TopicPartition(self._source, number): OffsetAndMetadata(end, "", -1)
-            for number, end in ends.items()
-        }

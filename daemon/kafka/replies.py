@@ -1,113 +1,191 @@
-"""Gets each reply to its caller, by the headers that Spring's request/reply sets."""
+"""Shapes each reply, and gets it to its caller by the headers that Spring's request/reply sets."""
 
+import codecs
+import json
 import logging
-import threading
+import random
+import re
 import time
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
-from kafka import errors
 
 from ..calls import Reply
 from ..metrics import Metrics
-from ..settings import KafkaSettings
-from .connection import patiently
+from .clients import Clients
+from .failures import FAILURES, TOO_LARGE, is_transient
 from .publisher import Publisher, too_large
 from .records import Outgoing, header
 
 log = logging.getLogger(__name__)
 
 _CORRELATION = "kafka_correlationId"
-_SHUN_SECONDS = 60.0
+_VALUE_SCHEMA = "__value_schema_id"  # it would be wrong about a reply, which is JSON
+_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+_SHUN_SECONDS = 10.0
+_REMIND_SECONDS = 60.0
+_MOST_SHUNNED = 1000
+
+
+class Exchanged(NamedTuple):
+    """A record of the requests topic, and what came of it."""
+
+    record: Any
+    content: bytes | None  # its value as JSON, if that is an object
+    reply: Reply | None  # None if it asks nothing
 
 
 class ReplySender:
     """A reply that cannot go where it was asked for goes to the predictions topic."""
 
-    def __init__(
-        self, settings: KafkaSettings, publisher: Publisher, metrics: Metrics, stop: threading.Event
-    ) -> None:
-        self._settings = settings
+    def __init__(self, clients: Clients, publisher: Publisher, metrics: Metrics) -> None:
+        self._clients = clients
+        self._settings = clients.settings
+        self._default = clients.settings.predictions_topic
         self._publisher = publisher
         self._metrics = metrics
-        self._stop = stop
-        self._shunned: dict[str, float] = {}  # reply topics that failed, and until when
+        self._shunned: dict[str, float] = {}  # reply topics that failed, and when
+        self._told: dict[str, float] = {}
 
-    def send(self, records: list[Any], replies: list[Reply]) -> None:
-        default = self._settings.predictions_topic
-        by_topic: dict[str, list[Outgoing]] = {}
-        for record, reply in zip(records, replies, strict=True):
-            outgoing = self._address(record, reply)
-            by_topic.setdefault(outgoing.topic, []).append(outgoing)
-        waiting = by_topic.pop(default, [])
-        for topic, group in by_topic.items():
-            waiting += [o._replace(topic=default, partition=None) for o in self._try(topic, group)]
-        # If a reply is too large, say so; if that is too, its key or header is the cause.
-        waiting = [o._replace(value=_refusal(o.value)) for o in self._insist(waiting)]
-        self._insist([o._replace(key=None, headers=()) for o in self._insist(waiting)])
+    def send(self, exchanges: Sequence[Exchanged]) -> None:
+        """Replies whose topic is known go first, so that none waits for another's to be found."""
+        wanted = [
+            (each, self._topic_for(each.record))
+            for each in exchanges
+            if each.reply is not None or self._settings.enrich_into
+        ]
+        if not wanted:
+            return
+        self._clients.retry(lambda: self._publisher.network.partitions(self._default), "Write")
+        network = self._publisher.network
+        new = {topic for _, topic in wanted if not network.led_partitions(topic)} - {self._default}
+        self._send([(each, topic) for each, topic in wanted if topic not in new])
+        if new:
+            self._clients.retry(lambda: self._look_up(new), "Write")
+            self._send([(each, self._topic_for(each.record)) for each, t in wanted if t in new])
 
-    def _try(self, topic: str, group: list[Outgoing]) -> list[Outgoing]:
-        """Once only: one caller's broken topic must not hold up everyone's replies."""
+    def _look_up(self, topics: set[str]) -> None:
+        network = self._publisher.network
         try:
-            return _unsent(group, self._publisher.send(group))
-        except errors.KafkaError as error:
-            self._shun(topic, str(error))
-            return group
+            network.refresh(topics)
+            reason = "it does not exist, or has no leader"
+        except FAILURES as error:
+            if is_transient(error):
+                raise
+            reason = self._clients.explain(error, "Write")
+        for topic in topics:
+            if not network.led_partitions(topic):
+                self._shun(topic, reason)
 
-    def _insist(self, group: list[Outgoing]) -> list[Outgoing]:
-        send = partial(self._publisher.send, group)
-        return _unsent(group, patiently(self._settings, self._stop, send))
+    def _send(self, addressed: list[tuple[Exchanged, str]]) -> None:
+        self._insist([each for each, topic in addressed if topic == self._default])
+        elsewhere = [(each, topic) for each, topic in addressed if topic != self._default]
+        failures = self._publisher.send([self._record(each, topic) for each, topic in elsewhere])
+        failed = [(*pair, error) for pair, error in zip(elsewhere, failures, strict=True) if error]
+        started = time.monotonic()
+        self._insist([each for each, _, _ in failed])
+        if time.monotonic() - started < 1:  # else it was the cluster that failed, not the topic
+            for _, topic, error in failed:
+                if not isinstance(error, TOO_LARGE):
+                    self._shun(topic, self._clients.explain(error, "Write"))
 
-    def _address(self, record: Any, reply: Reply) -> Outgoing:
-        correlation = header(record, _CORRELATION)
-        headers = () if correlation is None else ((_CORRELATION, correlation),)
-        topic, partition = self._route(record)
-        return Outgoing(topic, orjson.dumps(reply), record.key, headers, partition)
+    def _insist(self, exchanges: list[Exchanged]) -> None:
+        """If a reply is too large, say so; if that is too, its key or headers are the cause."""
+        for shortened in range(3):
+            records = [self._record(each, self._default) for each in exchanges]
+            if shortened == 2:
+                records = [each._replace(key=None, headers=()) for each in records]
+            results = list(zip(exchanges, self._publisher.deliver(records), strict=True))
+            exchanges = [_refusal(each) for each, error in results if isinstance(error, TOO_LARGE)]
+            if lost := [e for _, e in results if e and not isinstance(e, TOO_LARGE)]:
+                self._report_lost(len(lost), lost[0])
+        if exchanges:
+            self._report_lost(len(exchanges), too_large())
 
-    def _route(self, record: Any) -> tuple[str, int | None]:
-        """Where the request asks for its reply to go, if that is allowed and exists."""
-        default = self._settings.predictions_topic
-        topic = (header(record, "kafka_replyTopic") or b"").decode(errors="replace")[
-            :250
-        ] or default
-        wanted = header(record, "kafka_replyPartition") or b""
-        if topic == default and not wanted:
-            return default, None
-        if topic != default and not self._allows(topic):
-            self._metrics.errors.labels("reply_topic").inc()
-            return default, None
-        try:
-            partitions = self._publisher.partitions(topic)
-        except (errors.KafkaError, ValueError) as error:  # the latter for an illegal name
-            self._shun(topic, str(error))
-            return default, None
-        partition = int.from_bytes(wanted) if len(wanted) == 4 else None
-        return topic, partition if partition in partitions else None
+    def _report_lost(self, count: int, cause: Exception) -> None:
+        self._metrics.errors.labels("undeliverable").inc(count)
+        log.error("%s refused %d replies (%s).", self._default, count, cause)
 
-    def _allows(self, topic: str) -> bool:
-        if self._shunned.get(topic, 0) > time.monotonic():
-            return False
+    def _record(self, exchange: Exchanged, topic: str) -> Outgoing:
+        record, patterns = exchange.record, self._settings.pass_headers
+        headers = [
+            (name, value or b"")
+            for name, value in record.headers
+            if name not in (_CORRELATION, _VALUE_SCHEMA)
+            if any(fnmatchcase(name, pattern) for pattern in patterns)
+        ]
+        if (correlation := header(record, _CORRELATION)) is not None:
+            headers.append((_CORRELATION, correlation))
+        value = self._value(exchange)
+        return Outgoing(topic, value, record.key, tuple(headers), self._partition(record, topic))
+
+    def _value(self, exchange: Exchanged) -> bytes | None:
+        name = self._settings.enrich_into
+        if name is None:
+            return orjson.dumps(exchange.reply)
+        if exchange.record.value is None and exchange.record.key is not None:
+            return None
+        return enrich(exchange.content or b"{}", name, exchange.reply)
+
+    def _partition(self, record: Any, topic: str) -> int | None:
+        """The one asked for, or None for the key's. A reply does not wait for a missing leader."""
+        network = self._publisher.network
+        asked, led = header(record, "kafka_replyPartition") or b"", network.led_partitions(topic)
+        as_asked = len(asked) == 4 and topic == (_asked_topic(record) or self._default)
+        if as_asked and int.from_bytes(asked) in led:
+            return int.from_bytes(asked)
+        # An enriched record does wait: its readers count on a key staying in one partition.
+        all_led = led == network.cluster.partitions_for_topic(topic)
+        if all_led or not led or self._settings.enrich_into:
+            return None
+        return random.choice(list(led))
+
+    def _topic_for(self, record: Any) -> str:
+        topic = _asked_topic(record)
+        if topic in ("", self._default):
+            return self._default
         listed = any(fnmatchcase(topic, pattern) for pattern in self._settings.reply_topics)
-        if listed and topic not in self._settings.topics:
-            return True
-        self._shun(topic, "EVERLEARN_KAFKA__REPLY_TOPICS does not allow it")
-        return False
+        if not listed or topic in self._settings.topics:
+            self._shun(topic, "EVERLEARN_KAFKA__REPLY_TOPICS does not allow it")
+        elif not _TOPIC_NAME.fullmatch(topic):
+            self._shun(topic, "no topic can have that name")
+        if topic not in self._shunned or time.monotonic() - self._shunned[topic] > _SHUN_SECONDS:
+            return topic
+        self._metrics.errors.labels("reply_topic").inc()
+        return self._default
 
     def _shun(self, topic: str, reason: str) -> None:
-        if len(self._shunned) > 1000:
+        if len(self._shunned) > _MOST_SHUNNED:
             self._shunned.clear()
-        self._shunned[topic] = time.monotonic() + _SHUN_SECONDS
-        log.warning(
-            "A reply topic cannot be used, so its replies go to the predictions topic.",
-            extra={"topic": topic, "reason": reason},
-        )
+            self._told.clear()
+        now = self._shunned[topic] = time.monotonic()
+        if topic not in self._told or now - self._told[topic] > _REMIND_SECONDS:
+            self._told[topic] = now
+            log.warning(
+                "A reply topic cannot be used, so its replies go to the predictions topic.",
+                extra={"topic": topic, "reason": reason},
+            )
 
 
-def _unsent(group: list[Outgoing], sent: list[bool]) -> list[Outgoing]:
-    return [outgoing for outgoing, fitted in zip(group, sent, strict=True) if not fitted]
+def enrich(content: bytes, name: str, reply: Reply | None) -> bytes:
+    """A JSON object with the reply added. Its other bytes stay, so that no number is rounded.
+
+    >>> enrich(b'{"price": 1.10}', "prediction", None)
+    b'{"price": 1.10,"prediction":null}'
+    """
+    content = content.removeprefix(codecs.BOM_UTF8).strip()
+    added = orjson.dumps({name: reply})
+    if orjson.dumps(name) in content and name in (fields := json.loads(content)):
+        return json.dumps(fields | {name: reply}).encode()
+    return content[:-1] + b"," + added[1:] if content[1:-1].strip() else added
 
 
-def _refusal(reply: bytes) -> bytes:
-    return orjson.dumps(too_large().reply(orjson.loads(reply)["id"]))
+def _asked_topic(record: Any) -> str:
+    return (header(record, "kafka_replyTopic") or b"").decode(errors="replace")[:250]
+
+
+def _refusal(exchange: Exchanged) -> Exchanged:
+    request_id = exchange.reply["id"] if exchange.reply else None
+    return Exchanged(exchange.record, None, too_large().reply(request_id))

@@ -1,86 +1,85 @@
 """Answers the requests topic, sharing it with other replicas through a consumer group."""
 
-import threading
 from concurrent.futures import Future, wait
-from functools import partial
 from typing import Any
-
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 
 from ..calls import Reply
 from ..errors import RequestError
 from ..exchange import Exchange
-from ..threads import pulse
-from ..wire import decode
 from ..worker import Worker
-from .connection import commit_last, log_failed_commit, patiently, poll
+from .clients import Clients
 from .membership import Membership
-from .publisher import Publisher, too_large
+from .publisher import Publisher
+from .reader import RecordReader
 from .records import event_record, stamp_of
-from .replies import ReplySender
+from .replies import Exchanged, ReplySender
 
 _POLL_RECORDS = 256
 _POLL_SECONDS = 0.5
 
 
 class Responder:
-    def __init__(self, worker: Worker, publisher: Publisher, stop: threading.Event) -> None:
+    """Commits a request's offset only after Kafka has its reply."""
+
+    def __init__(
+        self, worker: Worker, clients: Clients, reader: RecordReader, publisher: Publisher
+    ) -> None:
         self._worker = worker
         self._core = worker.core
-        self._settings = worker.core.settings.kafka
+        self._clients = clients
+        self._settings = clients.settings
+        self._reader = reader
         self._publisher = publisher
-        self._stop = stop
-        self._membership = Membership(
-            self._settings,
-            "requests",
-            self._settings.requests_topic,
-            self._core.settings.state_dir.resolve(),
-        )
+        place = self._core.settings.state_dir.resolve()
+        self._membership = Membership(clients, "requests", self._settings.requests_topic, place)
         self._early: list[Any] = []
-        self._replies = ReplySender(self._settings, publisher, self._core.metrics, stop)
+        self._replies = ReplySender(clients, publisher, self._core.metrics)
 
     def run(self) -> None:
-        consumer = patiently(self._settings, self._stop, self._membership.join)
-        answered: dict[TopicPartition, OffsetAndMetadata] = {}
         try:
-            while not self._stop.is_set():
-                records = self._early or poll(consumer, self._stop, _POLL_RECORDS)
+            while not self._clients.stop.is_set():
+                records = self._early or self._membership.poll(_POLL_RECORDS)
                 self._early = []
                 if records:
-                    self._replies.send(records, self._answer(records, consumer))
-                    answered = {
-                        TopicPartition(r.topic, r.partition): OffsetAndMetadata(
-                            r.offset + 1, "", -1
-                        )
-                        for r in records
-                    }
-                    consumer.commit_async(answered, log_failed_commit)
-            commit_last(consumer, answered)
+                    self._replies.send(self._answer(list(filter(self._reader.is_request, records))))
+                    self._membership.commit({r.partition: r.offset + 1 for r in records})
         finally:
-            self._membership.leave(consumer)
+            self._membership.leave()
 
-    def _wait(self, futures: list[Future[list[Reply]]], consumer: KafkaConsumer) -> None:
-        """However long the answers take, keep polling, or the group would drop this member."""
-        while wait(futures, 0 if self._membership.joining else _POLL_SECONDS).not_done:
-            pulse()
-            consumer.pause(*consumer.assignment())
-            # A partition that is assigned during the poll is not yet paused.
-            self._early += [r for records in consumer.poll(100, 1).values() for r in records]
-        if paused := consumer.paused():
-            consumer.resume(*paused)
-
-    def _answer(self, records: list[Any], consumer: KafkaConsumer) -> list[Reply]:
-        exchange = Exchange(self._core, [self._decode(record) for record in records])
+    def _answer(self, records: list[Any]) -> list[Exchanged]:
+        read = [self._read(record) for record in records]
+        asking = {row: request for row, (_, request) in enumerate(read) if request is not None}
+        exchange = Exchange(self._core, list(asking.values()))
         futures = self._worker.answer(exchange.requests, force=True)
-        self._wait(futures, consumer)
+        self._wait(futures)
         exchange.fill([reply for future in futures for reply in future.result()])
-        events = exchange.to_remember([stamp_of(record) for record in records])
-        outgoing = [event_record(self._settings.examples_topic, *each) for each in events]
-        sent = patiently(self._settings, self._stop, partial(self._publisher.send, outgoing))
-        return exchange.finish([None if fitted else too_large() for fitted in sent])
+        events = exchange.to_remember([stamp_of(records[row]) for row in asking])
+        topic = self._settings.writes_topic
+        outgoing = [event_record(topic, *each) for each in events]
+        # A caller who may not have its request remembered is told so, and holds no one up.
+        failures = self._publisher.deliver(outgoing, give_up_if_denied=True)
+        errors = [self._publisher.error_reply(topic, each) if each else None for each in failures]
+        replies = dict(zip(asking, exchange.finish(errors), strict=True))
+        return [
+            Exchanged(record, content, replies.get(row))
+            for row, (record, (content, _)) in enumerate(zip(records, read, strict=True))
+        ]
 
-    def _decode(self, record: Any) -> Any:
+    def _read(self, record: Any) -> tuple[bytes | None, Any]:
+        """The record as a JSON object if it is one; and its request, its error, or None."""
+        if record.value is None and self._reader.passes_tombstones:
+            return None, None
+        whole = None
         try:
-            return decode(record.value or b"", self._core.settings.limits.message_bytes)
+            content = self._reader.json_of(record)
+            if not isinstance(message := self._reader.message_in(content), dict):
+                raise RequestError("invalid_input", "A message must be a JSON object.")
+            whole = content
+            return whole, self._reader.request_in(message)
         except RequestError as error:
-            return error
+            return whole, error
+
+    def _wait(self, futures: list[Future[list[Reply]]]) -> None:
+        """However long the answers take, keep polling, or the group would drop this member."""
+        while wait(futures, _POLL_SECONDS).not_done:
+            self._early += self._membership.stay()

@@ -1,20 +1,17 @@
 """Turns records into events, and the bad ones into dead letters."""
 
 import logging
-import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
-from ...memory.events import Event, Forget
+from ...memory.events import Event
 from ...memory.stamps import Stamp
 from ..errors import RequestError
 from ..metrics import Metrics
-from ..settings import Settings
-from ..wire import decode
-from .connection import patiently
+from ..settings import KafkaSettings
 from .publisher import Publisher
-from .records import dead_letter, stamp_of
+from .reader import RecordReader
+from .records import dead_letter
 
 log = logging.getLogger(__name__)
 
@@ -28,21 +25,18 @@ class Screen:
 
     def __init__(
         self,
-        settings: Settings,
-        parse: Callable[[Any], Event],
+        settings: KafkaSettings,
+        reader: RecordReader,
         metrics: Metrics,
         publisher: Publisher | None,
-        stop: threading.Event,
     ) -> None:
-        self._settings = settings.kafka
-        self._message_bytes = settings.limits.message_bytes
-        self._parse = parse
+        self._settings = settings
+        self._reader = reader
         self._metrics = metrics
         self._publisher = publisher
-        self._stop = stop
 
-    def events(self, records: Sequence[Any]) -> list[tuple[Stamp, Event] | None]:
-        return self.sift(records, self._event_of)
+    def events(self, records: Sequence[Any]) -> list[list[tuple[Stamp, Event]] | None]:
+        return self.sift(records, self._events_of)
 
     def sift(self, records: Sequence[Any], read: Callable[[Any], T]) -> list[T | None]:
         """None for a record to pass over. Dead letters are safe in Kafka when this returns."""
@@ -72,19 +66,21 @@ class Screen:
         counts = {"count": len(rejected), "dead_letters": buried}
         log.warning("Rejected events. The first: %s", error.message, extra=place | counts)
 
-    def _event_of(self, record: Any) -> tuple[Stamp, Event] | None:
-        if record.value is not None:
-            return stamp_of(record), self._parse(decode(record.value, self._message_bytes))
-        if self._settings.tombstone_forgets and record.key:
-            example_id = record.key.decode(errors="surrogateescape")
-            return stamp_of(record), self._parse({"op": Forget.kind, "id": example_id})
-        self._metrics.events.labels("tombstone", "skipped").inc()
-        return None
+    def _events_of(self, record: Any) -> list[tuple[Stamp, Event]]:
+        if not (events := self._reader.events(record)):
+            kind = "tombstone" if record.value is None else "change"
+            self._metrics.events.labels(kind, "skipped").inc()
+        return events
 
     def _send(self, publisher: Publisher, rejected: list[tuple[Any, RequestError]]) -> int:
         topic, waiting = self._settings.dead_letter_topic, rejected
+        if self._settings.format == "debezium":  # a copy of a row would outlive its deletion
+            waiting = [(record._replace(value=None), error) for record, error in rejected]
         for cut in _CUTS:
-            letters = [dead_letter(topic, record, error, cut) for record, error in waiting]
-            sent = patiently(self._settings, self._stop, partial(publisher.send, letters))
-            waiting = [entry for entry, fitted in zip(waiting, sent, strict=True) if not fitted]
+            failures = publisher.deliver([dead_letter(topic, *each, cut) for each in waiting])
+            waiting = [each for each, failure in zip(waiting, failures, strict=True) if failure]
+        if waiting:
+            self._metrics.errors.labels("undeliverable").inc(len(waiting))
+            cause = next(filter(None, failures))
+            log.error("%s refused %d dead letters (%s).", topic, len(waiting), cause)
         return len(rejected) - len(waiting)

@@ -1,40 +1,41 @@
-"""Where a replica gets its events: the examples topic itself, or what encode workers made of it."""
+"""Where a replica gets its events: a topic of examples, or what encode workers made of one."""
 
 import logging
 from collections.abc import Sequence
 from typing import Any
 
-from ...memory.events import Event
-from ...memory.stamps import Stamp
-from ..core import Core
+from ..core import Core, Stamped
 from ..errors import RequestError
-from .connection import BrokerError
 from .encoded import Encoded, Progress, read_record
+from .failures import BrokerError
 from .positions import NO_LANDMARK, Positions, Survey, offsets_in, position, report_loss
 from .screen import Screen
 
 log = logging.getLogger(__name__)
 
-# For each record: an event, a move in the examples topic to commit with it, or nothing.
-Entries = Sequence[tuple[Stamp, Event] | Positions | None]
+# For each record: its events, a move in the examples topic to commit with it, or nothing.
+Entries = Sequence[list[Stamped] | Positions | None]
 
 
 class DirectSource:
-    def __init__(self, core: Core, screen: Screen) -> None:
+    """The examples topic or the feedback topic, read as it is."""
+
+    def __init__(self, core: Core, screen: Screen, origin: str) -> None:
         self._settings = core.settings.kafka
         self._screen = screen
-        self.topic = self._settings.examples_topic
-        self.topics = [self.topic]
+        self.origin = origin  # the topic that the events were sent to
+        self.topic = origin  # the one that the replica reads
 
     def read(self, records: list[Any], positions: Positions) -> Entries:
         return self._screen.events(records)
 
     def resume(self, surveys: dict[str, Survey], positions: Positions) -> Positions:
         """The moves that bring the positions into the topics as they now are."""
-        topic = self._settings.examples_topic
+        topic = self.origin
         (firsts, replaced), offsets = surveys[topic], offsets_in(positions, topic)
         if replaced:
-            report_loss(self._settings, f"It seems that {topic} was re-created: {replaced}.")
+            problem = f"It seems that {topic} was re-created or truncated: {replaced}."
+            report_loss(self._settings, problem)
             return _from_the_start(topic, firsts, offsets)
         if not offsets:
             if any(firsts.values()):
@@ -64,10 +65,9 @@ class EncodedSource(DirectSource):
     """
 
     def __init__(self, core: Core, screen: Screen) -> None:
-        super().__init__(core, screen)
+        super().__init__(core, screen, core.settings.kafka.examples_topic)
         assert self._settings.encoded_topic is not None
         self.topic = self._settings.encoded_topic
-        self.topics = [self._settings.examples_topic, self.topic]
         self._identity = core.encoder.description["identity"]
         self._labels = core.parser.labels
         self._key_bytes = 2 * core.encoder.dimensions
@@ -90,9 +90,7 @@ class EncodedSource(DirectSource):
         reached = offsets_in(positions, self._settings.examples_topic)
         return self._screen.sift(records, lambda record: self._entry(record, reached))
 
-    def _entry(
-        self, record: Any, reached: dict[int, int]
-    ) -> tuple[Stamp, Event] | Positions | None:
+    def _entry(self, record: Any, reached: dict[int, int]) -> list[Stamped] | Positions | None:
         number, found = record.partition, read_record(record.value)
         offset = reached.setdefault(number, 0)
         if number in self._joined_late:
@@ -116,7 +114,7 @@ class EncodedSource(DirectSource):
         if value is not None and len(value.key.unit) != self._key_bytes:
             raise RequestError("invalid_input", "The key does not have the encoder's size.")
         self._labels.admit(found.event)  # only a replica knows how many labels there are
-        return found.stamp, found.event
+        return [(found.stamp, found.event)]
 
     def _advance(self, number: int, report: Progress, reached: dict[int, int]) -> Positions | None:
         topic = self._settings.examples_topic

@@ -1,37 +1,88 @@
-"""Creates the topics and partitions that are missing, where that is allowed."""
+"""Checks the topics when a process starts, and creates what is missing where that is allowed."""
 
 import logging
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 from kafka import KafkaAdminClient, errors
+from kafka.admin import ConfigResource, ConfigResourceType
 
 from ..settings import KafkaSettings
-from .connection import BrokerError, is_transient, open_client
+from .clients import Clients
+from .failures import BrokerError, denial, is_transient
 
 log = logging.getLogger(__name__)
 
+_SEEDING = (
+    "A replica that starts later with an empty state folder would lack them. Seed it with"
+    " `everlearn restore` from a running replica, or set retention.ms and retention.bytes to -1."
+)
 
-def ensure_topics(settings: KafkaSettings, topics: list[str]) -> None:
-    """Create the missing ones, with the broker's default partitions and replication."""
-    refusals = {}
-    with closing(open_client(KafkaAdminClient, settings)) as admin:
-        for topic in sorted(set(topics) - set(admin.list_topics())):
-            create = partial(admin.create_topics, [topic], wait_for_metadata=True)
-            if refusal := _attempt(settings, create, "Created a topic.", topic=topic):
-                refusals[topic] = refusal
+
+def ensure_topics(clients: Clients, reads: Collection[str], writes: Collection[str]) -> None:
+    """Create the missing topics, with the broker's defaults, and check what the ACLs allow.
+
+    A process that may not read cannot work. One that may not write is only warned, since it may
+    never have to.
+    """
+    settings = clients.settings
+    with clients.admin() as admin:
+        topics = {each["name"]: each for each in admin.describe_topics(sorted({*reads, *writes}))}
+        unreadable = [name for name in reads if _denies(topics[name], "READ")]
+        unwritable = [name for name in writes if _denies(topics[name], "WRITE")]
+        needs = [f"Read on the topic {name}" for name in unreadable]
+        needs += [f"Write on the topic {name}" for name in unwritable]
+        if unreadable or any(topics[name]["error_code"] for name in unwritable):
+            raise BrokerError(denial(settings, needs))
+        if needs:
+            log.warning("%s What needs it will fail or wait.", denial(settings, needs))
+        refusals = {}
+        for name, topic in topics.items():
+            if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+                create = partial(admin.create_topics, [name], wait_for_metadata=True)
+                if refusal := _attempt(settings, create, "Created a topic.", topic=name):
+                    refusals[name] = refusal
     if refusals:
         raise BrokerError(
             f"These topics are missing, and {max(refusals.values())}: {', '.join(refusals)}."
-            " Create them, or check that this user may describe them."
+            " Create them."
         )
 
 
-def match_partitions(settings: KafkaSettings) -> None:
+def review_retention(clients: Clients, topic: str, first_start: bool) -> None:
+    """Say what a topic of events will lose, and what that means for a replica that comes later."""
+    with clients.admin() as admin:
+        config = _config_of(admin, topic)
+    policy = config.get("cleanup.policy", "")
+    if "compact" in policy:
+        remedy = (
+            ""
+            if topic != clients.settings.writes_topic
+            else " It refuses the daemon's own writes, which have no key: give them a topic that"
+            " is not compacted, with EVERLEARN_KAFKA__FEEDBACK_TOPIC."
+        )
+        log.warning(
+            "%s is compacted, so it keeps only the last record of each key. A replica that reads"
+            " it later is right only if that record is the whole example, as a table's row is, and"
+            " if it misses no tombstone.%s",
+            *(topic, remedy),
+        )
+    if not first_start:
+        return
+    limits = {name: config.get(name, "-1") for name in ("retention.ms", "retention.bytes")}
+    if not config:
+        log.warning("The retention of %s cannot be read; it may lose records. %s", topic, _SEEDING)
+    elif "delete" in policy and set(limits.values()) != {"-1"}:
+        shown = ", ".join(f"{name}={value}" for name, value in limits.items() if value != "-1")
+        log.warning("%s will delete its old records (%s). %s", topic, shown, _SEEDING)
+
+
+def match_partitions(clients: Clients) -> None:
     """Give the encoded topic a partition for each one of the examples topic."""
+    settings = clients.settings
     source, encoded = settings.examples_topic, settings.encoded_topic
-    with closing(open_client(KafkaAdminClient, settings)) as admin:
+    with clients.admin() as admin:
         counts = {t["name"]: len(t["partitions"]) for t in admin.describe_topics([source, encoded])}
         has, needs = counts[encoded], counts[source]
         if has >= needs:
@@ -42,6 +93,24 @@ def match_partitions(settings: KafkaSettings) -> None:
                 f"{encoded} has {has} partitions, fewer than the {needs} of {source}, and"
                 f" {refusal}. Give it {needs}."
             )
+
+
+def _denies(topic: dict[str, Any], operation: str) -> bool:
+    allowed = topic.get("authorized_operations") or ()  # some servers do not tell
+    hidden = topic["error_code"] == errors.TopicAuthorizationFailedError.errno
+    return hidden or ("DESCRIBE" in allowed and operation not in allowed)
+
+
+def _config_of(admin: KafkaAdminClient, topic: str) -> dict[str, str]:
+    """Empty if the user may not see it."""
+    try:
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic)
+        found = admin.describe_configs([resource], config_filter="all")
+    except errors.KafkaError as error:
+        if is_transient(error):
+            raise
+        return {}
+    return {name: each["value"] for name, each in found.get("topic", {}).get(topic, {}).items()}
 
 
 def _attempt(
@@ -55,6 +124,8 @@ def _attempt(
         log.info(done, extra=details)
     except (errors.TopicAlreadyExistsError, errors.InvalidPartitionsError):
         pass  # another process was quicker
+    except errors.AuthorizationError:
+        return "the ACLs deny this user Create or Alter on them"
     except errors.KafkaError as error:
         if is_transient(error):
             raise

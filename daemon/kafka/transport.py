@@ -12,13 +12,17 @@ from typing import TypeVar
 from ..errors import RequestError
 from ..threads import Supervisor, pulse
 from ..worker import Worker
-from .connection import StoppedError, patiently, spawn
+from .clients import Clients, spawn
+from .failures import StoppedError
 from .follower import Follower
+from .lag_group import publish_offsets
+from .positions import offsets_in
 from .publisher import Publisher
+from .reader import RecordReader
 from .responder import Responder
 from .screen import Screen
 from .sources import DirectSource, EncodedSource
-from .topics import ensure_topics
+from .topics import ensure_topics, review_retention
 from .watermarks import Watermarks
 
 log = logging.getLogger(__name__)
@@ -36,15 +40,26 @@ class KafkaTransport:
         self._worker = worker
         self._settings = settings = core.settings.kafka
         self._supervisor = supervisor
-        self._stop = threading.Event()
+        self.clients = clients = Clients(settings)
+        self._stop = clients.stop
         self._threads: list[threading.Thread] = []
-        self.publisher = Publisher(settings)
+        self.publisher = Publisher(clients)
+        reader = RecordReader(core.settings, core.parser, clients)
         burier = self.publisher if settings.writes_dead_letters else None
-        screen = Screen(core.settings, core.parser.event, core.metrics, burier, self._stop)
-        source = (EncodedSource if settings.encoded_topic else DirectSource)(core, screen)
-        self.watermarks = Watermarks(settings, source.topics, core.metrics, self._stop)
-        self.follower = Follower(worker, source, self.watermarks, self._stop)
-        self._responder = Responder(worker, self.publisher, self._stop)
+        screen = Screen(settings, reader, core.metrics, burier)
+        self._sources: list[DirectSource] = [
+            EncodedSource(core, screen)
+            if settings.encoded_topic
+            else DirectSource(core, screen, settings.examples_topic)
+        ]
+        if settings.feedback_topic:
+            self._sources.append(DirectSource(core, screen, settings.feedback_topic))
+        self._ledger_offsets = core.ledger.offsets()
+        self._followed = sorted({t for each in self._sources for t in (each.origin, each.topic)})
+        self.watermarks = Watermarks(clients, self._followed, core.metrics)
+        self.follower = Follower(worker, clients, self._sources, self.watermarks)
+        self._responder = Responder(worker, clients, reader, self.publisher)
+        core.metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
         self.caught_up = False
 
     def start(self) -> None:
@@ -58,10 +73,11 @@ class KafkaTransport:
         self.publisher.close()
 
     def _run(self) -> None:
-        settings = self._settings
-        patiently(settings, self._stop, partial(ensure_topics, settings, settings.topics))
+        self.clients.retry(self._check_topics, starting=True)
         self._spawn("kafka-watermarks", self.watermarks.run)
         self._spawn("kafka-examples", self.follower.run)
+        consumed, learned = [each.topic for each in self._sources], self.follower.learned
+        self._spawn("kafka-offsets", partial(publish_offsets, self.clients, consumed, learned))
         # A replica that is behind would give worse answers than its peers, or than it soon can.
         # More arrives during a long catch-up, so go round again while that gains ground.
         before = math.inf
@@ -70,6 +86,16 @@ class KafkaTransport:
         self.caught_up = True
         log.info("Caught up with the examples topic; taking requests.")
         self._responder.run()
+
+    def _check_topics(self) -> None:
+        settings = self._settings
+        reads = {settings.requests_topic, *self._followed}
+        writes = [settings.writes_topic, settings.predictions_topic]
+        writes += [settings.dead_letter_topic] if settings.writes_dead_letters else []
+        ensure_topics(self.clients, sorted(reads), writes)
+        for source in self._sources:
+            first_start = not offsets_in(self._ledger_offsets, source.origin)
+            review_retention(self.clients, source.origin, first_start)
 
     def _catch_up(self) -> float:
         """Learn all that the topic now holds. Returns the seconds that it took."""

@@ -8,8 +8,7 @@ from functools import partial
 from kafka import errors
 
 from ..metrics import Metrics
-from ..settings import KafkaSettings
-from .connection import open_consumer, patiently
+from .clients import Clients
 from .consumer import Consumer
 from .positions import Positions
 
@@ -19,13 +18,10 @@ _PERIOD_SECONDS = 2.0
 class Watermarks:
     """Has a consumer of its own, since a query would wait behind another one's long poll."""
 
-    def __init__(
-        self, settings: KafkaSettings, topics: list[str], metrics: Metrics, stop: threading.Event
-    ) -> None:
-        self._settings = settings
+    def __init__(self, clients: Clients, topics: list[str], metrics: Metrics) -> None:
+        self._clients = clients
         self._topics = topics
         self._metrics = metrics
-        self._stop = stop
         self._wanted = threading.Condition()
         self._next: Future[Positions] | None = None
         self.ends: Positions = {}
@@ -38,31 +34,26 @@ class Watermarks:
             return self._next
 
     def run(self) -> None:
-        consumer = patiently(
-            self._settings,
-            self._stop,
-            lambda: open_consumer(self._settings, metadata_max_age_ms=5000),
-        )
-        with closing(consumer):
-            while not self._stop.is_set():
+        with closing(self._clients.retry(self._clients.consumer)) as consumer:
+            while not self._clients.stop.is_set():
                 with self._wanted:
                     asked, self._next = self._next, None
-                query = partial(self._query, consumer, refresh=asked is not None)
-                self.ends = patiently(self._settings, self._stop, query)
+                self._clients.retry(partial(self._query, consumer, refresh=asked is not None))
                 if asked:
                     asked.set_result(self.ends)
                 with self._wanted:
                     self._wanted.wait_for(lambda: self._next, _PERIOD_SECONDS)
 
-    def _query(self, consumer: Consumer, refresh: bool) -> Positions:
+    def _query(self, consumer: Consumer, refresh: bool) -> None:
+        """A partition with no leader keeps its last end, and fails the query after the others."""
         try:
             # For a caller who waits, or a partition that was just added would be missed.
             partitions = consumer.partitions_of(self._topics, refresh)
-            if set(partitions) != consumer.assignment():
-                consumer.assign(partitions)  # so that its metadata is kept fresh
-            ends = consumer.end_offsets(partitions)
+            ends = {each: self.ends[each] for each in partitions if each in self.ends}
+            led = list(filter(consumer.has_leader, partitions))
+            self.ends = ends | consumer.offsets(led, end=True)
+            consumer.require_leaders(set(partitions).difference(led))
         except errors.KafkaError:
             self._metrics.kafka_up.set(0)
             raise
         self._metrics.kafka_up.set(1)
-        return {(each.topic, each.partition): end for each, end in ends.items()}

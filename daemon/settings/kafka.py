@@ -4,11 +4,20 @@ import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    HttpUrl,
+    SecretStr,
+    model_validator,
+)
 
 from .section import Names, Seconds, Section
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+_EMPTY_IS_UNSET = BeforeValidator(lambda value: value or None)
 
 
 def _switch_or_first(value: object) -> object:
@@ -18,13 +27,23 @@ def _switch_or_first(value: object) -> object:
     return words[word]
 
 
+def _pairs(names: list[str]) -> list[str]:
+    if not all(name.partition("=")[0].isalpha() and name.partition("=")[2] for name in names):
+        raise ValueError("give NAME=VALUE pairs, such as logicalCluster=lkc-123")
+    return names
+
+
 class KafkaSettings(Section):
     bootstrap_servers: Names = Field(default_factory=list)
     examples_topic: Topic = "everlearn.examples"
     requests_topic: Topic = "everlearn.requests"
     predictions_topic: Topic = "everlearn.predictions"
     dead_letter_topic: Topic = "everlearn.dead-letters"
-    encoded_topic: Annotated[Topic | None, BeforeValidator(lambda name: name or None)] = None
+    encoded_topic: Annotated[Topic | None, _EMPTY_IS_UNSET] = None
+    feedback_topic: Annotated[Topic | None, _EMPTY_IS_UNSET] = None
+    format: Literal["plain", "debezium"] = "plain"
+    enrich_into: Annotated[str | None, _EMPTY_IS_UNSET] = None
+    pass_headers: Names = Field(default_factory=lambda: ["traceparent", "tracestate"])
     dead_letters: Annotated[bool | Literal["first"], BeforeValidator(_switch_or_first)] = True
     reply_topics: Names = Field(default_factory=list)
     group_id: Annotated[str, Field(min_length=1)] = "everlearn"
@@ -44,39 +63,98 @@ class KafkaSettings(Section):
     ssl_password: SecretStr | None = None
     ssl_password_file: Path | None = None
     ssl_check_hostname: bool = True
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
     sasl_password_file: Path | None = None
+    oauth_token_url: Annotated[HttpUrl | None, _EMPTY_IS_UNSET] = None
+    oauth_client_id: str | None = None
+    oauth_client_secret: SecretStr | None = None
+    oauth_client_secret_file: Path | None = None
+    oauth_scope: str | None = None
+    oauth_token_file: Annotated[FilePath | None, _EMPTY_IS_UNSET] = None
+    oauth_extensions: Annotated[Names, AfterValidator(_pairs)] = Field(default_factory=list)
+    schema_registry_url: Annotated[HttpUrl | None, _EMPTY_IS_UNSET] = None
+    schema_registry_username: str | None = None
+    schema_registry_password: SecretStr | None = None
+    schema_registry_password_file: Path | None = None
+    schema_registry_token: SecretStr | None = None
+    schema_registry_token_file: Path | None = None
 
     @property
     def topics(self) -> list[str]:
-        return [
-            self.examples_topic,
-            self.requests_topic,
-            self.predictions_topic,
-            self.dead_letter_topic,
-            *filter(None, [self.encoded_topic]),
-        ]
+        return list(dict.fromkeys([self.requests_topic, *self._other_topics]))
+
+    @property
+    def _other_topics(self) -> list[str]:
+        always = [self.examples_topic, self.predictions_topic, self.dead_letter_topic]
+        return [*always, *filter(None, [self.encoded_topic, self.feedback_topic])]
+
+    @property
+    def writes_topic(self) -> str:
+        """Where the events go that are sent through a daemon."""
+        return self.feedback_topic or self.examples_topic
+
+    @property
+    def uses_oauth(self) -> bool:
+        return self.security_protocol.startswith("SASL") and self.sasl_mechanism == "OAUTHBEARER"
 
     @property
     def longest_wait(self) -> float:
         """How long one call may block while the broker is away: to connect, send and be told."""
-        return 3 * self.timeout
+        return 4 * self.timeout
 
     @property
     def writes_dead_letters(self) -> bool:
         return self.replica.endswith("-0") if self.dead_letters == "first" else self.dead_letters
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if len(set(self.topics)) < len(self.topics):
-            raise ValueError("each topic needs a name of its own")
+    def _check_topics(self) -> Self:
+        others = self._other_topics
+        if len(set(others)) < len(others) or self.requests_topic in others[1:]:
+            raise ValueError(
+                "each topic needs a name of its own; only examples_topic and requests_topic may"
+                " be the same"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_security(self) -> Self:
         sasl = self.security_protocol.startswith("SASL")
-        if sasl and not (self.sasl_username and self.sasl_password):
+        if sasl and not self.uses_oauth and not (self.sasl_username and self.sasl_password):
             raise ValueError(f"{self.security_protocol} needs sasl_username and sasl_password")
         if self.sasl_username and not sasl:
             raise ValueError("sasl_username needs the security_protocol SASL_SSL or SASL_PLAINTEXT")
-        if (self.ssl_cafile or self.ssl_certfile) and not self.security_protocol.endswith("SSL"):
+        tls = self.security_protocol.endswith("SSL")
+        https = self.schema_registry_url or self.oauth_token_url
+        if (self.ssl_cafile or self.ssl_certfile) and not (tls or https):
             raise ValueError("certificates need the security_protocol SSL or SASL_SSL")
+        return self
+
+    @model_validator(mode="after")
+    def _check_oauth(self) -> Self:
+        credentials = [self.oauth_token_url, self.oauth_client_id, self.oauth_client_secret]
+        if not self.uses_oauth:
+            if any(credentials) or self.oauth_token_file or self.sasl_mechanism == "OAUTHBEARER":
+                raise ValueError(
+                    "OAuth needs the sasl_mechanism OAUTHBEARER, and the security_protocol"
+                    " SASL_SSL or SASL_PLAINTEXT"
+                )
+        elif any(credentials) if self.oauth_token_file else not all(credentials):
+            raise ValueError(
+                "OAUTHBEARER needs either oauth_token_file, or oauth_token_url with"
+                " oauth_client_id and oauth_client_secret"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_registry(self) -> Self:
+        user, token = self.schema_registry_username, self.schema_registry_token
+        if (user or token) and not self.schema_registry_url:
+            raise ValueError("the Schema Registry's credentials need schema_registry_url")
+        if bool(user) != bool(self.schema_registry_password) or (user and token):
+            raise ValueError(
+                "give either schema_registry_username with schema_registry_password, or"
+                " schema_registry_token"
+            )
         return self

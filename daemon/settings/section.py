@@ -44,11 +44,12 @@ class Section(BaseModel):
             return values
         values = dict(values)
         for name in cls.model_fields:
-            if name.endswith("_file") and values.get(name):
+            stands_for = name.removesuffix("_file")
+            if stands_for != name and stands_for in cls.model_fields and values.get(name):
                 try:
                     secret = Path(values[name]).read_text("utf-8-sig").rstrip("\r\n")
                 except (OSError, UnicodeError) as error:
                     raise ValueError(f"{name} cannot be read: {error}") from error
-                if values.get(name.removesuffix("_file")) is None:
-                    values[name.removesuffix("_file")] = secret
+                if values.get(stands_for) is None:
+                    values[stands_for] = secret
         return values

@@ -22,6 +22,7 @@ from everlearn.bench.speed.trial import Trial
 from everlearn.daemon.cli import output
 from support.kafka import Topics
 from support.models import tiny_text_model
+from support.waiting import wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 
@@ -127,7 +128,7 @@ def test_predictions_are_timed_alone_while_learning_and_against_mbpa(run, tiny):
 
 
 @pytest.mark.benchmark
-def test_an_idle_daemon_is_watched_against_the_mock_broker(run, tiny):
+def test_an_idle_daemon_is_watched_against_apache_kafka(run, tiny):
     found, _ = run(f"idle {tiny} --idle-seconds 3")
     assert 0 < value(found, "CPU while idle") < 50
 
@@ -161,12 +162,12 @@ def test_the_two_encoding_peers_give_the_same_vectors(tmp_path):
 
 
 def test_a_part_that_fails_is_reported_and_the_next_one_runs(run, monkeypatch):
-    monkeypatch.setattr(figures, "find_spec", lambda name: None)
+    monkeypatch.setenv("PATH", "")
     found, errors = run("text idle --data nowhere", status=1)
 
     assert "The part text failed. There is no data set 'nowhere'" in errors
     assert "nowhere" in found["The part failed"]["note"]
-    assert "pip install confluent-kafka" in found["CPU while idle"]["note"]
+    assert "needs Java" in found["CPU while idle"]["note"]
 
 
 @pytest.mark.parametrize(
@@ -193,21 +194,12 @@ def test_a_daemon_that_cannot_start_gives_its_own_reason(tmp_path):
         daemon.start()
 
 
-def test_topics_on_the_users_broker_are_filled_and_then_deleted(broker):
-    user = Topics(broker.start().address)
+def test_topics_on_the_users_broker_are_filled_and_then_deleted(kafka_address):
+    user = Topics(kafka_address)
     with topics_on(user.address, {}) as topics:
         topics.fill([b"1", b"2"])
         assert {r.value() for r in user.read(topics.settings.examples_topic, 2)} == {b"1", b"2"}
-    assert not set(topics.settings.topics) & set(user.admin.list_topics(timeout=30).topics)
-
-
-def test_the_mock_broker_keeps_more_than_one_of_its_partitions_holds():
-    messages = [b"%5000d" % number for number in range(2400)]
-    with topics_on(None, {}, sum(map(len, messages))) as topics:
-        topics.fill(messages)
-        reader = Topics(topics.settings.bootstrap_servers[0])
-        records = reader.read(topics.settings.examples_topic, len(messages), timeout=60)
-    assert {record.value() for record in records} == set(messages)
+    wait_for(lambda: set(topics.settings.topics).isdisjoint(user.admin.list_topics().topics), 30)
 
 
 def test_no_text_comes_twice(tickets):

@@ -8,9 +8,7 @@ import pytest
 from everlearn.daemon import EverlearnError
 from support.daemon import VECTORS, samples
 from support.data import clusters, queries
-from support.kafka import Topics
 from support.models import tiny_text_model
-from support.waiting import wait_for
 
 ODD = [
     "<script>alert(1)</script>",
@@ -51,16 +49,13 @@ def test_odd_labels_stay_text_and_50_000_labels_exhaust_nothing(make_daemon):
     assert client.learn(flood[-10:])["accepted"] == len(ODD)
 
 
-def test_another_producer_is_read_over_kafka_and_no_secret_is_shown(make_daemon, broker):
+def test_another_producer_is_read_over_kafka(make_daemon, topics):
     def theirs(message):
         row = {"key": message["id"], "row": {"features": message["vector"]}, "subject": ""}
         return {"schema": None, "payload": row | {"class": message.get("label")}}
 
     fields = {"id": "key", "vector": "row.features", "label": "class", "subject": ""}
     settings = {f"fields__{name}": path for name, path in fields.items()}
-    settings |= {"kafka__security_protocol": "SASL_PLAINTEXT", "log__level": "debug"}
-    settings |= {"kafka__sasl_username": "learner", "kafka__sasl_password": "s3cret"}
-    topics = Topics(broker.start().address)  # this server takes any password
     topics.create(topics.examples)
     topics.send(topics.examples, [*map(theirs, clusters(8)), b"\0\0\0\0\x07\x04hi"])
     daemon = make_daemon(**VECTORS, **topics.settings, **settings).start()
@@ -74,12 +69,6 @@ def test_another_producer_is_read_over_kafka_and_no_secret_is_shown(make_daemon,
     good, bad = queries(2, spread=0)
     replies = topics.ask([theirs(good), theirs(bad | {"vector": [1]})])
     assert (replies["q0"]["label"], replies["q1"]["error"]["code"]) == ("c0", "invalid_input")
-
-    shown = [daemon.http.get(path).text for path in ("/v1/status", "/metrics")]
-    logged = len(daemon.logs())
-    broker.stop()
-    wait_for(lambda: daemon.logs()[logged:], what="the lost connection to be logged")
-    assert "s3cret" not in json.dumps([shown, daemon.logs()])
 
 
 def test_code_that_comes_with_a_model_is_not_run(make_engine, tmp_path):

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from everlearn.bench.apache_kafka import free_port
 from everlearn.daemon import Client, Engine, EverlearnError, RequestError
 from support.daemon import VECTORS, Daemon
 from support.data import VECTOR, clusters, queries, without
-from support.kafka import free_port
 
 NEAR_C0 = queries(1, spread=0)[0]
 

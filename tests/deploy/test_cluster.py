@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from everlearn.bench.apache_kafka import free_port
 from support.deploy import CHART, FORMS, needs, run, running, values_of
-from support.kafka import free_port
 from support.waiting import wait_for
 
 pytestmark = [

@@ -11,10 +11,11 @@ import httpx
 import pytest
 import yaml
 
+from everlearn.bench.apache_kafka import free_port
 from support.daemon import VECTORS, Daemon
 from support.data import clusters, without
 from support.deploy import CHART, needs, run, running
-from support.kafka import Noida, Topics, free_port
+from support.kafka import Topics
 from support.waiting import wait_for
 
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
@@ -107,7 +108,7 @@ def traffic(round_name, topics, replicas):
 
 
 @pytest.fixture(scope="module")
-def prometheus(tmp_path_factory):
+def prometheus(tmp_path_factory, kafka_address):
     folder = tmp_path_factory.mktemp("monitoring")
     ports = {name: free_port() for name in (*ROLES, "prometheus")}
     targets = [
@@ -123,9 +124,7 @@ def prometheus(tmp_path_factory):
     flags.append(f"--web.listen-address=127.0.0.1:{ports['prometheus']}")
     with ExitStack() as parts:
         parts.enter_context(running(folder / "prometheus.log", "prometheus", *flags))
-        broker = Noida(folder / "broker").start()
-        parts.callback(broker.stop)
-        topics = Topics(broker.address)
+        topics = Topics(kafka_address)
         topics.create(topics.examples, partitions=2)
         settings = VECTORS | topics.settings | {"kafka__encoded_topic": topics.encoded}
         # A gradient learner, since only those have checkpoints.

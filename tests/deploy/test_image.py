@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from everlearn.bench.apache_kafka import free_port
 from everlearn.daemon import Client
 from support.deploy import ROOT, needs, run
-from support.kafka import free_port
 from support.models import MINILM
 from support.waiting import wait_for
 

@@ -1,72 +1,12 @@
-"""Kafka-protocol servers, and confluent-kafka as the user's client."""
+"""Topics on a broker, through confluent-kafka as the user's client."""
 
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 import uuid
-from contextlib import suppress
-from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from support.waiting import wait_for
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-class Noida:
-    """noida-db's Kafka server. Its launcher has the server as a child, so signal the group."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        self.process = None
-
-    def start(self):
-        command = [Path(sys.executable).with_name("noida-db"), "start", "--only", "kafka"]
-        command += ["--host", "127.0.0.1", "--kafka-port", str(self.port)]
-        self.process = subprocess.Popen(
-            [*command, "--data-dir", self.folder], start_new_session=True, stdout=subprocess.DEVNULL
-        )
-        wait_for(self._listens, what="the broker to listen")
-        return self
-
-    def _listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-    def freeze(self, frozen=True):
-        """Its connections stay open, and nothing answers on them."""
-        os.killpg(self.process.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
-
-    def stop(self):
-        if self.process is not None:
-            with suppress(ProcessLookupError):
-                self.freeze(False)
-                os.killpg(self.process.pid, signal.SIGTERM)
-            self.process.wait(30)
-            self.process = None
-            wait_for(lambda: not self._listens(), what="the broker to stop")
-
-
-class MockCluster:
-    """librdkafka's broker. It holds fetches as Apache Kafka does, and cannot create topics."""
-
-    def __init__(self):
-        self._owner = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-        (broker,) = self._owner.list_topics(timeout=10).brokers.values()
-        self.address = f"{broker.host}:{broker.port}"
-
-    def create(self, topic):
-        wait_for(lambda: self._owner.list_topics(topic, timeout=10).topics[topic].partitions)
 
 
 class Topics:
@@ -80,6 +20,7 @@ class Topics:
         self.predictions = f"{self.prefix}.predictions"
         self.dead_letters = f"{self.prefix}.dead-letters"
         self.encoded = f"{self.prefix}.encoded"
+        self.feedback = f"{self.prefix}.feedback"
         self.config = {"bootstrap.servers": address, "log_level": 0}
         self.admin = AdminClient(self.config)
         self.settings = {
@@ -91,14 +32,23 @@ class Topics:
             "kafka__group_id": self.prefix,
         }
 
-    def create(self, topic, partitions=1):
-        self.admin.create_topics([NewTopic(topic, partitions)])[topic].result(30)
+    def create(self, topic, partitions=1, config=(), on=None):
+        """`on` gives the brokers of each partition."""
+        placed = {"replica_assignment": on} if on else {}
+        new = NewTopic(topic, len(on) if on else partitions, config=dict(config), **placed)
+        self.admin.create_topics([new])[topic].result(30)
+        wait_for(lambda: self.leaders(topic))
+
+    def leaders(self, topic):
+        partitions = self.admin.list_topics(topic, timeout=30).topics[topic].partitions
+        return [partitions[number].leader for number in sorted(partitions)]
 
     def delete(self, topic):
         self.admin.delete_topics([topic])[topic].result(30)
 
     def add_partitions(self, topic, total):
         self.admin.create_partitions([NewPartitions(topic, total)])[topic].result(30)
+        wait_for(lambda: len(self.leaders(topic)) == total)
 
     def expire(self, topic, partition, before=OFFSET_END):
         """Delete old records, as retention would."""

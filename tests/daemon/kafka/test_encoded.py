@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everlearn.daemon import RequestError
-from everlearn.daemon.kafka.connection import BrokerError
 from everlearn.daemon.kafka.encoded import Progress, read_record, write_event
+from everlearn.daemon.kafka.failures import BrokerError
 from everlearn.daemon.kafka.positions import Landmark
 from everlearn.memory.events import Forget, Input, Relabel, Remember, Unlabel, Upsert
 from everlearn.memory.keys import Keys

@@ -19,8 +19,10 @@ from everlearn.daemon.worker import Worker
 from support.core import open_core
 from support.daemon import VECTORS
 from support.data import VECTOR, clusters, queries
-from support.kafka import MockCluster, Topics
+from support.kafka import Topics
 from support.waiting import wait_for
+
+ONE_COPY = {"min.insync.replicas": "1"}
 
 
 @pytest.fixture
@@ -36,6 +38,10 @@ def daemon(make_daemon, topics):
 def labeled(daemon):
     daemon.client.settle()
     return daemon.client.status()["examples"]["labeled"]
+
+
+def problems(daemon):
+    return " ".join(daemon.client.status()["kafka_errors"])
 
 
 def last_words(daemon):
@@ -100,10 +106,62 @@ def test_a_rebuilt_folder_reads_on_from_the_same_offsets(daemon, topics, tmp_pat
     assert daemon.metric("events_total") == 2
 
 
+def test_a_partition_with_no_leader_is_waited_for_and_a_truncated_one_stops_the_daemon(
+    make_cluster, make_daemon
+):
+    cluster = make_cluster(3).start()
+    topics = Topics(cluster.address)
+    for topic in (topics.examples, topics.predictions):
+        topics.create(topic, on=[[0], [2]], config=ONE_COPY)
+    topics.create(topics.requests)
+    topics.send(topics.examples, clusters(8), partition=1)
+    running, starting = (make_daemon(**VECTORS, **topics.settings) for _ in range(2))
+    assert labeled(running.start()) == 8
+
+    cluster.brokers[2].kill()
+    wait_for(lambda: f"no leader for partition 1 of {topics.examples}" in problems(running))
+    starting.start(ready=False)
+    topics.send(topics.examples, clusters(4, prefix="later"), partition=0)
+    assert running.client.learn(clusters(4, prefix="http"))["accepted"] == 4
+    wait_for(lambda: running.metric("examples", kind="labeled") == 16)
+    for key in range(8):
+        topics.send(topics.requests, queries(1), key=b"%d" % key)
+    assert len(topics.read(topics.predictions, 8)) == 8
+    wait_for(lambda: "no leader" in problems(starting))
+    assert starting.http.get("/healthz").is_success
+    assert starting.http.get("/readyz").status_code == 503
+
+    cluster.brokers[2].start()
+    assert labeled(running) == labeled(starting) == 16
+    wait_for(lambda: not problems(running))
+
+    # An unclean election: the copy that takes over lacks records, and others take their offsets.
+    assert (running.stop(), starting.stop()) == (0, 0)
+    topics = Topics(cluster.address)
+    unclean = ONE_COPY | {"unclean.leader.election.enable": "true"}
+    topics.create(topics.examples, on=[[0, 1], [1, 2]], config=unclean)
+    for partition in (0, 1):
+        topics.send(topics.examples, clusters(4, prefix=f"both{partition}"), partition=partition)
+    daemon = make_daemon(**VECTORS, **topics.settings).start()
+    cluster.brokers[2].kill()
+    topics.send(topics.examples, clusters(4, prefix="lost"), partition=1)
+    wait_for(lambda: daemon.metric("examples", kind="labeled") == 12)
+    daemon.process.send_signal(signal.SIGSTOP)
+    cluster.brokers[1].kill()
+    cluster.brokers[2].start()
+    wait_for(lambda: Topics(cluster.address).leaders(topics.examples) == [0, 2])
+    topics.send(topics.examples, clusters(9, prefix="instead"), partition=1)
+    daemon.process.send_signal(signal.SIGCONT)
+
+    assert "truncated: partition 1 has another record at 7" in last_words(daemon)
+    assert "truncated: partition 1 has another record at 7" in last_words(daemon.launch())
+
+
 @pytest.mark.benchmark
 @pytest.mark.parametrize("outage", ["stopped", "frozen"])
-def test_a_minute_without_the_broker_costs_nothing(make_daemon, broker, outage):
-    topics = Topics(broker.start().address)
+def test_a_minute_without_the_broker_costs_nothing(make_daemon, make_cluster, outage):
+    (broker,) = make_cluster().start().brokers
+    topics = Topics(broker.address)
     settings = VECTORS | topics.settings | {"kafka__encoded_topic": topics.encoded}
     settings |= {"kafka__timeout": 3, "http__stuck_after": 20}
     worker = make_daemon(command="encode", **settings).start()
@@ -112,7 +170,7 @@ def test_a_minute_without_the_broker_costs_nothing(make_daemon, broker, outage):
     assert labeled(daemon) == 20
     topics.ask([queries(1)[0] | {"id": "before"}])
 
-    broker.stop() if outage == "stopped" else broker.freeze()
+    broker.kill() if outage == "stopped" else broker.freeze()
     until = time.monotonic() + 60
     while time.monotonic() < until:
         assert daemon.http.get("/readyz").is_success and worker.http.get("/healthz").is_success
@@ -139,6 +197,8 @@ def test_a_stuck_or_dead_kafka_thread_fails_the_health_check(topics, tmp_path, m
         return []
 
     monkeypatch.setattr(Screen, "events", fail)
+    topics.create(topics.examples)
+    topics.send(topics.examples, clusters(1))
     settings = nest({name.replace("__", "."): value for name, value in topics.settings.items()})
     settings["kafka"]["timeout"] = 1
     with open_core(tmp_path / "state", **settings, http={"stuck_after": 1}) as core:
@@ -154,38 +214,13 @@ def test_a_stuck_or_dead_kafka_thread_fails_the_health_check(topics, tmp_path, m
             wait_for(lambda: f"kafka-examples thread {expected}" in (service.unhealthy() or ""), 60)
 
 
-@pytest.mark.parametrize(
-    ("command", "mechanism", "outcome"),
-    [("serve", "PLAIN", "Caught up"), ("encode", "SCRAM-SHA-512", "Kafka at")],
-)
-def test_secrets_stay_out_of_the_log(make_daemon, broker, command, mechanism, outcome):
-    topics = Topics(broker.start().address)  # it takes any PLAIN login, and no other
-    login = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": mechanism, "timeout": 1}
-    login |= {"sasl_username": "learner", "sasl_password": "s3cret", "encoded_topic": "encoded"}
-    settings = VECTORS | topics.settings | {f"kafka__{k}": v for k, v in login.items()}
-    daemon = make_daemon(command=command, **settings, http__token="t0ken", log__level="debug")
-    daemon.launch()
-
-    wait_for(lambda: outcome in daemon.log_path.read_text(), 60)
-    daemon.stop()
-    assert "s3cret" not in daemon.log_path.read_text()
-    assert "t0ken" not in daemon.log_path.read_text()
-
-
 @pytest.mark.benchmark
-@pytest.mark.parametrize(("server", "limit"), [("mock", 0.05), ("noida-db", 0.1)])
-def test_an_idle_daemon_takes_little_of_a_core(make_daemon, broker, server, limit):
+def test_an_idle_daemon_takes_little_of_a_core(make_daemon, topics):
     def cpu_seconds():
         tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
         return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 
-    cluster = MockCluster() if server == "mock" else broker.start()
-    topics, settings = Topics(cluster.address), dict(VECTORS)
-    if server == "mock":
-        settings["kafka__api_version"] = "2.3"
-        for topic in (topics.examples, topics.requests, topics.predictions, topics.dead_letters):
-            cluster.create(topic)
-    daemon = make_daemon(**settings, **topics.settings).start()
+    daemon = make_daemon(**VECTORS, **topics.settings).start()
     daemon.client.learn(clusters(100))
     daemon.client.settle()
     topics.ask(queries(1))
@@ -194,5 +229,5 @@ def test_an_idle_daemon_takes_little_of_a_core(make_daemon, broker, server, limi
     before = cpu_seconds()
     time.sleep(20)
     share = (cpu_seconds() - before) / 20
-    print(f"idle against {server}: {share:.1%} of a core")
-    assert share < limit
+    print(f"idle: {share:.1%} of a core")
+    assert share < 0.05

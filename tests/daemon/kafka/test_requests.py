@@ -1,9 +1,16 @@
 import itertools
 import json
 import signal
+import time
+from contextlib import closing
 
 import pytest
+from kafka.errors import UnknownTopicOrPartitionError
 
+from everlearn.daemon.kafka.clients import Clients
+from everlearn.daemon.kafka.publisher import Publisher
+from everlearn.daemon.kafka.records import Outgoing
+from everlearn.daemon.settings import KafkaSettings
 from support.daemon import VECTORS
 from support.data import clusters, queries, read_set
 from support.waiting import wait_for
@@ -57,6 +64,70 @@ def test_reply_topic_and_partition_are_honored_only_where_allowed(daemon, topics
     others = [json.loads(record.value())["id"] for record in topics.read(topics.predictions, 3)]
     assert sorted(others) == ["q1", "q2", "q3"]
     assert topics.read(forbidden, 0) == topics.read(topics.examples, 0) == []
+
+
+def test_a_missing_reply_topic_holds_no_reply_up_and_is_used_once_it_exists(daemon, topics):
+    missing = f"{topics.prefix}.replies"
+    daemon.settings["kafka__reply_topics"] = "*.replies"
+    daemon.start()
+    topics.ask(queries(1))
+    started = time.monotonic()
+    topics.send(topics.requests, queries(2), headers={"kafka_replyTopic": missing})
+    topics.ask([queries(1)[0] | {"id": "plain"}], earlier=3)
+    assert time.monotonic() - started < 5  # half the timeout
+    assert daemon.metric("errors_total", code="reply_topic") == 2
+    assert [line["topic"] for line in daemon.logs() if "reason" in line] == [missing]
+
+    topics.create(missing)
+    wait_for(
+        lambda: (
+            topics.send(topics.requests, queries(1), headers={"kafka_replyTopic": missing})
+            or topics.read(missing, 0)
+        )
+    )
+
+
+def test_a_missing_topic_is_not_asked_about_for_ever(topics):
+    settings = KafkaSettings(bootstrap_servers=topics.address)
+    with closing(Publisher(Clients(settings))) as publisher:
+        (failure,) = publisher.send([Outgoing(topics.predictions, b"{}")])
+        updates = []
+        publisher.network.cluster.add_listener(updates.append)
+        time.sleep(1.5)
+    assert isinstance(failure, UnknownTopicOrPartitionError)
+    assert len(updates) <= 2
+
+
+def test_a_record_that_the_broker_refuses_harms_no_other(daemon, topics):
+    for topic in (topics.examples, topics.predictions, topics.dead_letters):
+        topics.create(topic, config={"max.message.bytes": "2000"})
+    daemon.start()
+    long = [e | {"id": "i" * 500, "subject": "\u0800" * 500} for e in clusters(1)]
+    receipt = daemon.client.learn([*clusters(2), *long, *clusters(2, prefix="after")])
+    assert [(r["index"], r["code"]) for r in receipt["rejected"]] == [(2, "too_large")]
+    assert daemon.client.learn(clusters(200, labels=200, prefix="many"))["accepted"] == 200
+    daemon.client.settle()
+    assert daemon.client.status()["examples"]["labeled"] == 204
+
+    small, large, last = queries(3)
+    replies = topics.ask([small, large | {"top_k": 200}, last])
+    codes = {name: reply.get("error", {}).get("code") for name, reply in replies.items()}
+    assert codes == {"q0": None, "q1": "too_large", "q2": None}
+    topics.send(topics.examples, [b"{" * 1900])
+    (letter,) = topics.read(topics.dead_letters, 1)
+    assert dict(letter.headers())["everlearn_truncated_from_bytes"] == b"1900"
+
+
+def test_partitions_added_after_the_leader_restarted_are_answered(daemon, topics):
+    daemon.start()
+    topics.ask(queries(1))
+    daemon.stop(signal.SIGKILL)
+    daemon.start()
+    topics.ask([queries(1)[0] | {"id": "back"}], earlier=1)
+
+    topics.add_partitions(topics.requests, 2)
+    topics.send(topics.requests, [queries(1)[0] | {"id": "new"}], partition=1)
+    wait_for(lambda: any(b'"new"' in r.value() for r in topics.read(topics.predictions, 1)), 30)
 
 
 def test_requests_sent_before_the_start_wait_for_the_backlog_and_are_answered_once(daemon, topics):

@@ -139,8 +139,7 @@ def test_a_daemon_moves_to_encode_workers_and_back_and_misses_nothing(make, topi
 
     producer = Producer(topics.config | {"transactional.id": topics.prefix})
     producer.init_transactions(30)
-    # In this order only: noida-db hides a commit from a fetch that starts after an abort.
-    for prefix, end in (("kept", producer.commit_transaction), ("no", producer.abort_transaction)):
+    for prefix, end in (("no", producer.abort_transaction), ("kept", producer.commit_transaction)):
         producer.begin_transaction()
         for example in clusters(5, prefix=prefix):
             producer.produce(topics.examples, json.dumps(example))
@@ -184,7 +183,6 @@ def test_keys_of_another_encoder_stop_a_replica_with_the_remedy(make, topics):
     assert re.search("another encoder.*everlearn rebuild", replica.logs()[-1]["message"])
 
 
-@pytest.mark.benchmark  # a group takes ten seconds to see new partitions
 def test_workers_take_up_new_partitions_and_a_new_encoded_topic_costs_nothing(make, topics):
     worker, replica = make("worker", "encode").start(), make("replica").start()
     topics.send(topics.examples, clusters(5))

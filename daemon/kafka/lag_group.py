@@ -1,0 +1,45 @@
+"""Commits a replica's offsets to a group of its own, so that lag tools can see them."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from .clients import Clients
+from .consumer import to_commit
+from .failures import FAILURES, is_transient
+from .positions import Positions, offsets_in
+
+log = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 1.0
+_DENIED_SECONDS = 60.0
+
+
+def publish_offsets(clients: Clients, topics: list[str], learned: Callable[[], Positions]) -> None:
+    """Runs until the process stops. Learning never depends on it: the ledger's offsets count."""
+    settings = clients.settings
+    group = f"{settings.group_id}.examples.{settings.replica}"
+    consumer, pause, failing = None, _PERIOD_SECONDS, False
+    committed: dict[Any, Any] = {}
+    with ExitStack() as resources:
+        while not clients.stop.wait(pause):
+            offsets: dict[Any, Any] = {}
+            for topic in topics:
+                offsets |= to_commit(topic, offsets_in(learned(), topic))
+            if offsets == committed:
+                continue
+            try:
+                if consumer is None:
+                    consumer = clients.consumer(group_id=group)
+                    resources.callback(consumer.close, autocommit=False, timeout_ms=1000)
+                consumer.commit(offsets, timeout_ms=2000)
+                committed, pause, failing = offsets, _PERIOD_SECONDS, False
+            except FAILURES as error:
+                if not failing:
+                    log.log(
+                        logging.INFO if is_transient(error) else logging.WARNING,
+                        "%s Learning goes on, but lag tools do not see this replica's progress.",
+                        clients.explain(error),
+                    )
+                pause, failing = _PERIOD_SECONDS if is_transient(error) else _DENIED_SECONDS, True
