@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 5.0  # after a refusal, which is mended by hand
 _QUIET_SECONDS = 2.0  # a change of leader takes about this long, and is not worth a word
 _REMIND_SECONDS = 30.0
 _METADATA_MILLISECONDS = 2000  # how soon a client learns that a silent broker was replaced
@@ -121,7 +122,7 @@ class Clients:
 
         `operation` is the ACL operation that the attempt needs.
         """
-        thread, started = threading.get_ident(), time.monotonic()
+        thread, started, pause = threading.get_ident(), time.monotonic(), _RETRY_SECONDS
         try:
             while True:
                 pulse()
@@ -131,9 +132,13 @@ class Clients:
                     message = self.explain(error, operation)
                     if starting and not is_transient(error):
                         raise BrokerError(message) from error
-                    quiet = _QUIET_SECONDS if is_transient(error) else 0
-                    self._note(thread, message, started + quiet)
-                if self.stop.wait(_RETRY_SECONDS):
+                    if is_transient(error):
+                        self._note(thread, message, started + _QUIET_SECONDS)
+                        pause = _RETRY_SECONDS
+                    else:
+                        self._note(thread, message, started)
+                        pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+                if self.stop.wait(pause):
                     raise StoppedError
         finally:
             self._problems.pop(thread, None)

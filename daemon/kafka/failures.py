@@ -51,6 +51,11 @@ def explain(settings: KafkaSettings, error: BaseException, operation: str = "Rea
             return f"{kafka} has no topic {_names(error)}."
         case errors.LeaderNotAvailableError():
             return f"{kafka} has no leader for {_names(error)}. A broker may be down."
+        case errors.FencedInstanceIdError():
+            return (
+                "Another process has taken this one's place in its group. Give each its own"
+                " EVERLEARN_KAFKA__REPLICA."
+            )
         case errors.NotEnoughReplicasError() | errors.NotEnoughReplicasAfterAppendError():
             return f"{kafka} has too few in-sync replicas to take a write. A broker may be down."
     if is_transient(error):

@@ -64,6 +64,7 @@ class Surveyor:
     def __init__(self, settings: KafkaSettings, consumer: Consumer) -> None:
         self._timeout = settings.timeout
         self._consumer = consumer
+        self._read_ahead: dict[TopicPartition, int] = {}  # where the consumer has fetched unasked
         self.has_leader = consumer.has_leader
 
     def survey(self, topics: list[str], positions: Offsets) -> dict[str, Survey]:
@@ -83,6 +84,9 @@ class Surveyor:
                 )
         landmarks = {each: _landmark(each, positions) for each in partitions}
         offsets = {each: last.offset for each, last in landmarks.items() if last != NO_LANDMARK}
+        # What was fetched ahead may be from before a truncation, so use that up first.
+        if stale := dict(offsets.items() & self._read_ahead.items()):
+            self._timestamps_at(stale)
         for each, timestamp in self._timestamps_at(offsets).items():
             if timestamp != landmarks[each].timestamp:
                 return f"partition {each.partition} has another record at {offsets[each]}"
@@ -115,7 +119,8 @@ class Surveyor:
             except errors.OffsetOutOfRangeError as error:
                 deleted = error.args[0]
             for each, offset in list(waiting.items()):
-                if each in deleted or (consumer.position(each, timeout_ms=0) or 0) > offset:
+                self._read_ahead[each] = consumer.position(each, timeout_ms=0) or 0
+                if each in deleted or self._read_ahead[each] > offset:
                     consumer.pause(each)
                     del waiting[each]
         return found

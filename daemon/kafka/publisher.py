@@ -67,7 +67,7 @@ class Publisher:
         """For a caller who waits. The events go to one partition, so they are read in order."""
         topic = self._settings.writes_topic
         try:
-            partitions = self.network.partitions(topic)
+            partitions = self._wait_for_topic(topic)
         except FAILURES as error:
             raise self.error_reply(topic, error) from error
         partition = random.choice(list(self.network.led_partitions(topic) or partitions))
@@ -97,6 +97,16 @@ class Publisher:
         if self._opened:
             with contextlib.suppress(errors.KafkaTimeoutError):
                 self._opened[0].close(timeout=1)
+
+    def _wait_for_topic(self, topic: str) -> set[int]:
+        """A caller may come while the daemon is still creating its topics."""
+        deadline = time.monotonic() + self._settings.timeout
+        while True:
+            try:
+                return self.network.partitions(topic)
+            except errors.UnknownTopicOrPartitionError:
+                if time.monotonic() > deadline:
+                    raise
 
     def _look_up(self, topic: str) -> Exception | None:
         try:

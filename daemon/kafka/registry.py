@@ -31,6 +31,7 @@ except ImportError as error:
 Decoder = Callable[[bytes], bytes]  # from what follows the schema's id, to JSON
 
 _ID_BYTES = {b"\x00": 4, b"\x01": 16}  # by the first byte: a number, or a GUID
+_AS_DESCRIPTOR = "?format=serialized"
 _KEPT_SCHEMAS = 1024
 _UNKNOWN = range(40400, 40500)  # the registry's own error codes, which a proxy's 404 lacks
 
@@ -88,7 +89,7 @@ class SchemaRegistry:
         schema = self._fetch(path, f"schema {schema_id}")
         if schema.kind == "JSON":
             return bytes
-        query = "?format=serialized" if schema.kind == "PROTOBUF" else ""
+        query = _AS_DESCRIPTOR if schema.kind == "PROTOBUF" else ""
         if query:
             schema = self._fetch(path + query, f"schema {schema_id}")
         texts = dict(self._references(schema, query, set()))
@@ -125,11 +126,20 @@ class SchemaRegistry:
         if status in (401, 403):
             raise ServiceError(f"{self._name} refused the credentials ({status}).", refused=True)
         try:
-            return _Schema.model_validate_json(response.content)
+            schema = _Schema.model_validate_json(response.content)
         except ValidationError:
             if status == 404 and _error_code(response.content) in _UNKNOWN:
                 raise RequestError("invalid_input", f"{self._name} has no {what}.") from None
-        raise ServiceError(f"{self._name} answered {status}, not with a schema. Check its address.")
+            raise ServiceError(
+                f"{self._name} answered {status}, not with a schema. Check its address."
+            ) from None
+        if path.endswith(_AS_DESCRIPTOR) and " " in schema.text:
+            raise ServiceError(
+                f"{self._name} gives Protobuf schemas only as text, and everlearn needs them as"
+                " descriptors (format=serialized).",
+                refused=True,
+            )
+        return schema
 
 
 def _error_code(body: bytes) -> Any:

@@ -7,6 +7,7 @@ import random
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -125,8 +126,8 @@ class ReplySender:
         name = self._settings.enrich_into
         if name is None:
             return orjson.dumps(exchange.reply)
-        if exchange.record.value is None and exchange.record.key is not None:
-            return None
+        if exchange.record.value is exchange.reply is None and exchange.record.key is not None:
+            return None  # a tombstone stays one
         return enrich(exchange.content or b"{}", name, exchange.reply)
 
     def _partition(self, record: Any, topic: str) -> int | None:
@@ -177,8 +178,9 @@ def enrich(content: bytes, name: str, reply: Reply | None) -> bytes:
     """
     content = content.removeprefix(codecs.BOM_UTF8).strip()
     added = orjson.dumps({name: reply})
-    if orjson.dumps(name) in content and name in (fields := json.loads(content)):
-        return json.dumps(fields | {name: reply}).encode()
+    with suppress(RecursionError, ValueError):  # else the name stands twice, and the last counts
+        if orjson.dumps(name) in content and name in (fields := json.loads(content)):
+            return json.dumps(fields | {name: reply}).encode()
     return content[:-1] + b"," + added[1:] if content[1:-1].strip() else added
 
 

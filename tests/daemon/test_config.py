@@ -80,3 +80,22 @@ def test_other_variables_draw_at_most_a_warning(setenv, caplog):
 def test_a_learner_whose_labels_take_much_memory_allows_fewer(kind, limits, labels, monkeypatch):
     monkeypatch.setenv("EVERLEARN_LEARNER__KIND", kind)
     assert load_settings(overrides={"limits": limits}).limits.labels == labels
+
+
+@pytest.mark.parametrize(
+    ("kafka", "cause"),
+    [
+        ({"feedback_topic": "everlearn.examples"}, "a name of its own"),
+        ({"requests_topic": "everlearn.predictions"}, "a name of its own"),
+        ({"sasl_mechanism": "OAUTHBEARER"}, "SASL_SSL or SASL_PLAINTEXT"),
+        ({"sasl_mechanism": "OAUTHBEARER", "security_protocol": "SASL_SSL"}, "oauth_token_file"),
+        ({"oauth_client_id": "a"}, "the sasl_mechanism OAUTHBEARER"),
+        ({"oauth_extensions": "cluster"}, "NAME=VALUE"),
+        ({"schema_registry_url": "registry:8081"}, "'http' or 'https'"),
+        ({"schema_registry_token": "a"}, "need schema_registry_url"),
+        ({"schema_registry_url": "http://a", "schema_registry_username": "a"}, "_password"),
+    ],
+)
+def test_kafka_settings_that_do_not_fit_together_are_refused(kafka, cause):
+    with pytest.raises(EverlearnError, match=cause):
+        load_settings(overrides={"kafka": kafka})

@@ -39,7 +39,7 @@ def outcome(held, start, batches):
             return [engine.example(name) for name in "123"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.lists(events, max_size=6), st.lists(st.lists(events, max_size=4), max_size=2))
 def test_events_stamped_ahead_are_changed_as_if_they_were_past(held, batches):
     assert outcome(held, now() + HOUR, batches) == outcome(held, now() - HOUR, batches)

@@ -11,6 +11,7 @@ class Registry(WebService):
     """Like the real one, it gives a Protobuf schema as a descriptor only when asked for that."""
 
     authorization = None
+    serializes = True
 
     def __init__(self):
         super().__init__()
@@ -31,7 +32,8 @@ class Registry(WebService):
                 return 404, {"error_code": 404, "message": "Not Found"}
         if not found:
             return 404, {"error_code": 40403, "message": "Schema not found"}
-        if found[0].get("schemaType") == "PROTOBUF" and url.query != "format=serialized":
+        as_text = url.query != "format=serialized" or not self.serializes
+        if found[0].get("schemaType") == "PROTOBUF" and as_text:
             return 200, found[0] | {"schema": 'syntax = "proto3";'}
         return 200, found[0]
 

@@ -27,6 +27,16 @@ def test_missing_topics_are_created_or_named(topics):
     assert topics.examples in topics.admin.list_topics(timeout=10).topics
 
 
+def test_a_write_may_come_before_the_topics_exist_and_the_api_version_may_be_set(
+    make_daemon, topics
+):
+    daemon = make_daemon(**VECTORS, **topics.settings, kafka__api_version="2.4").start(ready=False)
+    assert daemon.client.learn(clusters(8))["accepted"] == 8
+    daemon.client.settle()
+    wait_for(lambda: daemon.http.get("/readyz").is_success)
+    assert topics.ask(queries(1, spread=0))["q0"]["label"] == "c0"
+
+
 def test_the_daemon_waits_for_a_broker_that_is_away_and_refuses_writes_meanwhile(
     make_daemon, make_cluster
 ):

@@ -144,8 +144,9 @@ def test_a_partition_with_no_leader_is_waited_for_and_a_truncated_one_stops_the_
         topics.send(topics.examples, clusters(4, prefix=f"both{partition}"), partition=partition)
     daemon = make_daemon(**VECTORS, **topics.settings).start()
     cluster.brokers[2].kill()
-    topics.send(topics.examples, clusters(4, prefix="lost"), partition=1)
-    wait_for(lambda: daemon.metric("examples", kind="labeled") == 12)
+    time.sleep(5)  # so that the next record brings a check, which reads one record ahead
+    topics.send(topics.examples, clusters(1, prefix="lost"), partition=1)
+    wait_for(lambda: daemon.metric("examples", kind="labeled") == 9)
     daemon.process.send_signal(signal.SIGSTOP)
     cluster.brokers[1].kill()
     cluster.brokers[2].start()
@@ -153,8 +154,8 @@ def test_a_partition_with_no_leader_is_waited_for_and_a_truncated_one_stops_the_
     topics.send(topics.examples, clusters(9, prefix="instead"), partition=1)
     daemon.process.send_signal(signal.SIGCONT)
 
-    assert "truncated: partition 1 has another record at 7" in last_words(daemon)
-    assert "truncated: partition 1 has another record at 7" in last_words(daemon.launch())
+    assert "truncated: partition 1 has another record at 4" in last_words(daemon)
+    assert "truncated: partition 1 has another record at 4" in last_words(daemon.launch())
 
 
 @pytest.mark.benchmark

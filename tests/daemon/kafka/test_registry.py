@@ -202,11 +202,13 @@ def test_credentials_reach_the_registry(registry, client, options, authorization
     assert schemas.to_json(content, None) == b'{"id":"a"}'
 
 
-def test_a_wrong_address_is_not_taken_for_an_unknown_schema(registry, client):
-    (content,) = written(avro(client, 0), "topic", [{"id": "a"}])
-    schemas, clients = reader(registry, schema_registry_url=f"{registry.url}/wrong")
+@pytest.mark.parametrize(("path", "serializes"), [("/wrong", True), ("", False)])
+def test_a_registry_that_is_set_up_wrongly_makes_no_record_bad(registry, client, path, serializes):
+    (content,) = written(protobuf(client, 0), "topic", [{"id": "a"}])
+    registry.serializes = serializes
+    schemas, clients = reader(registry, schema_registry_url=registry.url + path)
     clients.stop.set()
-    with pytest.raises(StoppedError):
+    with pytest.raises(StoppedError):  # so it was waiting
         schemas.to_json(content, None)
 
 

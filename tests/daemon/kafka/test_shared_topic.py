@@ -2,6 +2,7 @@
 
 import json
 
+import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -132,3 +133,8 @@ def test_enriching_keeps_the_rest_of_any_object(message, indent):
     pairs = json.loads(enriched, object_pairs_hook=list)
     assert [name for name, _ in pairs].count("prediction") == 1
     assert json.loads(enriched) == message | {"prediction": {"id": "1"}}
+
+
+def test_a_record_that_is_nested_to_the_limit_is_enriched():
+    content = b'{"prediction": %s}' % (b"[" * 1020 + b"]" * 1020)
+    assert orjson.loads(enrich(content, "prediction", None)) == {"prediction": None}
