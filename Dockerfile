@@ -9,7 +9,8 @@ RUN python3 -m venv /opt/everlearn
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
 RUN python -c "import tomllib; \
-print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+print(*project['dependencies'], *project['optional-dependencies']['registry'], sep='\n')" \
     > dependencies.txt
 
 FROM builder AS cpu-packages

@@ -28,7 +28,23 @@ kafka:
     # Empty takes the name from settings.kafka.sasl_username.
     usernameKey: username
     passwordKey: password
-  # The authority that signed the brokers' certificates, where the system's will not do.
+  # For OAUTHBEARER with settings.kafka.oauth_token_url. For a token that something else renews,
+  # mount it with extraVolumes and set settings.kafka.oauth_token_file.
+  oauth:
+    existingSecret: ""
+    # Empty takes the id from settings.kafka.oauth_client_id.
+    clientIdKey: client-id
+    clientSecretKey: client-secret
+  # For settings.kafka.schema_registry_url.
+  schemaRegistry:
+    existingSecret: ""
+    # Empty takes the name from settings.kafka.schema_registry_username.
+    usernameKey: username
+    passwordKey: password
+    # A bearer token, in place of the name and the password.
+    tokenKey: ""
+  # The authority that signed the certificates of the brokers, the registry and the token
+  # endpoint, where the system's will not do.
   ca:
     existingSecret: ""
     key: ca.crt

@@ -54,6 +54,28 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Kafka."
 
+      - alert: EverlearnKafkaBlocked
+        expr: |
+          max by (job, instance) (everlearn_kafka_blocked{job=~".+"}) == 1
+          and max by (job, instance) (everlearn_kafka_up{job=~".+"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches Kafka, but a read or a write keeps failing."
+
+      - alert: EverlearnUndeliverable
+        expr: sum by (job) (increase(everlearn_errors_total{job=~".+", code="undeliverable"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Kafka refuses replies or dead letters, and they are dropped.
+
+      - alert: EverlearnClockSkew
+        expr: max by (job) (everlearn_clock_skew_seconds{job=~".+"}) > 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Events are stamped {{ $value | humanizeDuration }} ahead."
+
       - alert: EverlearnFallingBehind
         expr: |
           sum by (job, instance) (everlearn_consumer_lag_records{job=~".+"}) > 1000
@@ -143,6 +165,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A ready replica holds fewer examples than another.
+
+      - alert: EverlearnErasureIncomplete
+        expr: |
+          max by (job) (
+            increase(everlearn_events_total{job=~".+", kind="forget", outcome="incomplete"}[1h])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A forget left a part of its example behind.
 
       - alert: EverlearnScrubFailing
         expr: max by (job, instance) (everlearn_scrub_failing{job=~".+"}) == 1

@@ -31,6 +31,16 @@ env:
   {{- include "everlearn.secretVariable" (list "KAFKA__SASL_USERNAME" .sasl.existingSecret .sasl.usernameKey) }}
   {{- include "everlearn.secretVariable" (list "KAFKA__SASL_PASSWORD" .sasl.existingSecret .sasl.passwordKey) }}
   {{- include "everlearn.secretVariable" (list "KAFKA__SSL_PASSWORD" .clientCertificate.existingSecret .clientCertificate.passwordKey) }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__OAUTH_CLIENT_ID" (.oauth).existingSecret (.oauth).clientIdKey) }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__OAUTH_CLIENT_SECRET" (.oauth).existingSecret (.oauth).clientSecretKey) }}
+  {{- with .schemaRegistry }}
+  {{- if .tokenKey }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__SCHEMA_REGISTRY_TOKEN" .existingSecret .tokenKey) }}
+  {{- else }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__SCHEMA_REGISTRY_USERNAME" .existingSecret .usernameKey) }}
+  {{- include "everlearn.secretVariable" (list "KAFKA__SCHEMA_REGISTRY_PASSWORD" .existingSecret .passwordKey) }}
+  {{- end }}
+  {{- end }}
   {{- end }}
   {{- with $values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
 volumeMounts:

@@ -46,7 +46,13 @@
 {{- if and .Values.kafka.sasl.existingSecret (not (hasPrefix "SASL" $protocol)) -}}
 {{- fail "kafka.sasl needs settings.kafka.security_protocol to be SASL_SSL or SASL_PLAINTEXT." -}}
 {{- end -}}
-{{- if and (or .Values.kafka.ca.existingSecret .Values.kafka.clientCertificate.existingSecret) (not (hasSuffix "SSL" $protocol)) -}}
+{{- if and (.Values.kafka.oauth).existingSecret (not (and (hasPrefix "SASL" $protocol) (eq (toString $kafka.sasl_mechanism) "OAUTHBEARER") $kafka.oauth_token_url)) -}}
+{{- fail "kafka.oauth needs settings.kafka.oauth_token_url, the sasl_mechanism OAUTHBEARER, and the security_protocol SASL_SSL or SASL_PLAINTEXT." -}}
+{{- end -}}
+{{- if and (.Values.kafka.schemaRegistry).existingSecret (not $kafka.schema_registry_url) -}}
+{{- fail "kafka.schemaRegistry needs settings.kafka.schema_registry_url." -}}
+{{- end -}}
+{{- if and (or .Values.kafka.ca.existingSecret .Values.kafka.clientCertificate.existingSecret) (not (or (hasSuffix "SSL" $protocol) $kafka.schema_registry_url $kafka.oauth_token_url)) -}}
 {{- fail "kafka.ca and kafka.clientCertificate need settings.kafka.security_protocol to be SSL or SASL_SSL." -}}
 {{- end -}}
 {{- with .Values.encoders -}}

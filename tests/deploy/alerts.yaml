@@ -143,6 +143,47 @@ tests:
           - {labels: '{alertname="EverlearnKafkaDown",job="a",instance="r0"}', value: 1}
           - {labels: '{alertname="EverlearnKafkaDown",job="a",instance="w0"}', value: 1}
 
+  - name: one process is denied a write, and one is only cut off
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - series: everlearn_kafka_up{job="a",instance="r0",everlearn_role="replica"}
+        values: 1x10
+      - series: everlearn_kafka_blocked{job="a",instance="r0",everlearn_role="replica"}
+        values: 1x10
+      - series: everlearn_kafka_up{job="a",instance="r1",everlearn_role="replica"}
+        values: 0x10
+      - series: everlearn_kafka_blocked{job="a",instance="r1",everlearn_role="replica"}
+        values: 1x10
+      - series: everlearn_errors_total{job="a",instance="r0",everlearn_role="replica",code="undeliverable"}
+        values: 0x4 1x5
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="EverlearnKafkaBlocked",job="a",instance="r0"}', value: 1}
+          - {labels: '{alertname="EverlearnUndeliverable",job="a"}', value: 1}
+
+  - name: a producer's clock is ahead, and a forget misses its record
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - series: everlearn_clock_skew_seconds{job="a",instance="r0",everlearn_role="replica"}
+        values: 2x14 60x15
+      - series: everlearn_events_total{job="a",instance="r0",everlearn_role="replica",kind="forget",outcome="incomplete"}
+        values: 0x19 1x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 14m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 28m
+        exp_samples:
+          - {labels: '{alertname="EverlearnClockSkew",job="a"}', value: 1}
+          - {labels: '{alertname="EverlearnErasureIncomplete",job="a"}', value: 1}
+
   - name: lag that grows, stands, shrinks or is small
     interval: 1m
     input_series:

@@ -139,6 +139,23 @@ def test_a_client_certificate_and_awkward_values_reach_the_daemon(settings_in):
     assert settings.threads is None  # the daemon finds the limit itself
 
 
+@pytest.mark.parametrize("role", ["replica", "encoder"])
+def test_oauth_and_a_registry_get_their_secrets(settings_in, role):
+    kafka = {"sasl_mechanism": "OAUTHBEARER", "oauth_token_url": "https://login.example.com/token"}
+    kafka |= {"schema_registry_url": "https://registry.example.com", "format": "debezium"}
+    secrets = {name: {"existingSecret": name} for name in ("oauth", "schemaRegistry")}
+    values = {"settings": {"kafka": kafka}, "kafka": secrets | {"sasl": {"existingSecret": ""}}}
+    found = settings_in(render("scaled", values), role).kafka
+    assert (found.oauth_client_id, found.format) == ("oauth/client-id", "debezium")
+    assert found.oauth_client_secret.get_secret_value() == "oauth/client-secret"
+    assert found.schema_registry_username == "schemaRegistry/username"
+    assert found.schema_registry_password.get_secret_value() == "schemaRegistry/password"
+
+    secrets["schemaRegistry"]["tokenKey"] = "token"
+    found = settings_in(render("scaled", values), role).kafka
+    assert found.schema_registry_token.get_secret_value() == "schemaRegistry/token"
+
+
 def test_a_change_of_settings_restarts_the_pods_and_one_of_count_does_not():
     before = pod_of(render("scaled"), "replica")
     assert pod_of(render("scaled", {"replicas": {"count": 5}}), "replica") == before
@@ -201,6 +218,10 @@ def test_long_release_names_stay_short_enough_and_apart():
         ("encoders.enabled=true,settings.kafka.bootstrap_servers=a:1", "encoded_topic"),
         ("auth.allowAnonymous=true,auth.existingSecret=a", "not both"),
         ("kafka.sasl.existingSecret=a", "SASL_SSL or SASL_PLAINTEXT"),
+        ("settings.kafka.oauth_client_secret=secret", "oauth_client_secret"),
+        ("settings.kafka.schema_registry_token=secret", "schema_registry_token"),
+        ("kafka.oauth.existingSecret=a", "OAUTHBEARER"),
+        ("kafka.schemaRegistry.existingSecret=a", "schema_registry_url"),
         ("kafka.ca.existingSecret=a", "SSL or SASL_SSL"),
         ("monitoring.alerts.enabled=true,monitoring.alerts.disabled={Drift}", "not an alert"),
     ],

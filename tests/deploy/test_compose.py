@@ -6,17 +6,28 @@ from pathlib import Path
 import pytest
 import yaml
 
-from everlearn.daemon.config import load_settings
+from everlearn.daemon.config import load_settings, setting_names, variable_of
 from support.deploy import ROOT, needs, run
 
 pytestmark = needs("docker-compose")
 
 
-@pytest.fixture(scope="module")
-def services():
-    env = os.environ | {"EVERLEARN_HTTP__TOKEN": "secret"}
+def configured(**variables):
+    env = os.environ | {"EVERLEARN_HTTP__TOKEN": "secret"} | variables
     text = run("docker-compose", "config", "--format", "json", cwd=ROOT, env=env)
     return json.loads(text)["services"]
+
+
+@pytest.fixture(scope="module")
+def services():
+    return configured()
+
+
+def settings_of(services, monkeypatch):
+    for name, value in services["everlearn"]["environment"].items():
+        if value is not None:  # Docker leaves those out
+            monkeypatch.setenv(name, value)
+    return load_settings()
 
 
 def mounts(service):
@@ -31,12 +42,20 @@ def test_every_port_is_on_loopback_and_every_mounted_file_exists(services):
 
 
 def test_the_daemons_settings_load_and_name_the_brokers_listener(services, monkeypatch):
-    for name, value in services["everlearn"]["environment"].items():
-        monkeypatch.setenv(name, value)
-    settings = load_settings()
+    settings = settings_of(services, monkeypatch)
     assert settings.http.token.get_secret_value() == "secret"
     (server,) = settings.kafka.bootstrap_servers
     assert f"://{server}," in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+
+def test_settings_and_secrets_for_another_cluster_are_passed_on(monkeypatch):
+    registry = {"URL": "https://registry.example.com", "TOKEN": "t0ken"}
+    variables = {f"EVERLEARN_KAFKA__SCHEMA_REGISTRY_{k}": v for k, v in registry.items()}
+    services = configured(KAFKA_SERVERS="kafka.example.com:9093", **variables)
+    assert services["everlearn"]["environment"].keys() <= set(map(variable_of, setting_names()))
+    kafka = settings_of(services, monkeypatch).kafka
+    assert kafka.bootstrap_servers == ["kafka.example.com:9093"]
+    assert kafka.schema_registry_token.get_secret_value() == "t0ken"
 
 
 @needs("promtool")
