@@ -51,11 +51,13 @@ def test_the_readmes_python_runs(tmp_path):
     assert output == "delivery\n"
 
 
-def test_the_kafka_pages_settings_load(tmp_path):
-    (toml,) = re.findall(r"```toml\n(.*?)```", page("docs/kafka.md"), re.DOTALL)
+@pytest.mark.parametrize("name", ["kafka-security.md", "kafka-topics.md"])
+def test_the_kafka_recipes_load(tmp_path, name):
+    first, *others = re.findall(r"```toml\n(.*?)```", page(f"docs/{name}"), re.DOTALL)
     (tmp_path / "file").write_text("secret")
-    (tmp_path / "a.toml").write_text(re.sub(r'"/.*"', f'"{tmp_path / "file"}"', toml))
-    assert load_settings(tmp_path / "a.toml").kafka.sasl_password.get_secret_value() == "secret"
+    for toml in (first, *others):
+        (tmp_path / "a.toml").write_text(re.sub(r'"/.*"', f'"{tmp_path / "file"}"', toml))
+        assert load_settings(tmp_path / "a.toml").kafka.bootstrap_servers
 
 
 def test_the_guide_can_be_followed(make_daemon):

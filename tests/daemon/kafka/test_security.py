@@ -78,6 +78,7 @@ def logins(shared_broker, topics, provider, tmp_path):
     oauth = sasl | {"sasl_mechanism": "OAUTHBEARER"}
     client = {"ssl_certfile": files / "client.crt", "ssl_keyfile": files / "client.key"}
     grant = {"oauth_token_url": f"{provider.url}/token", "oauth_client_id": "learner"}
+    grant["oauth_extensions"] = "logicalCluster=lkc-123"
     return {
         "TLS": tls,
         "mutual TLS": tls | client | {"bootstrap_servers": broker.mtls, "ssl_password": PASSWORD},

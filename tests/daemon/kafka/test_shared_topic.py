@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from everlearn.daemon.kafka.replies import enrich
 from support.daemon import VECTORS, run_cli
 from support.data import clusters, queries, scores
+from support.waiting import wait_for
 
 TRACE = {"traceparent": b"00-4bf92f35-00f067aa-01", "tracestate": b"a=1"}
 
@@ -90,6 +91,32 @@ def test_a_tables_changes_are_answered_too(make, topics):
 
     (reply,) = (json.loads(record.value()) for record in topics.read(topics.predictions, 1))
     assert (reply["id"], reply["label"]) == ("7", "c0")
+
+
+def test_encode_workers_pass_a_tables_changes_on(make, topics):
+    options = {"kafka__format": "debezium", "kafka__encoded_topic": topics.encoded}
+    make(command="encode", **options).start()
+    client = make(**options).start().client
+    first, second = clusters(2)
+    unchanged = {"vector": ["__debezium_unavailable_value"], "label": None, "subject": "u7"}
+    changes = [{"op": "c", "after": row} for row in (first, second)]
+    changes += [{"op": "u", "after": first | unchanged}, {"op": "d", "before": {"id": "e1"}}]
+    topics.send(topics.examples, changes)
+    client.settle()
+
+    assert client.example("e0") == {"id": "e0", "label": None, "subject": "u7", "held": False}
+    assert client.example("e1") is None
+
+
+def test_a_reply_that_its_topic_never_takes_is_counted_and_holds_up_no_other(make_daemon, topics):
+    topics.create(topics.predictions, config={"cleanup.policy": "compact"})
+    daemon = make_daemon(**VECTORS, **topics.settings).start()
+    keyless, keyed = queries(2)
+    topics.send(topics.requests, [keyless])
+    topics.send(topics.requests, [keyed], key=b"k")
+
+    assert [json.loads(r.value())["id"] for r in topics.read(topics.predictions, 1)] == ["q1"]
+    wait_for(lambda: daemon.metric("errors_total", code="undeliverable") == 1)
 
 
 def test_a_compacted_topic_is_explained_at_the_start_and_when_it_refuses_a_write(
