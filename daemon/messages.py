@@ -26,6 +26,7 @@ T = TypeVar("T")
 _SHARED_FIELDS = {*INPUT_FIELDS, "question", "id", "subject"}
 _EVENT_FIELDS = {*_SHARED_FIELDS, "op", "label", "answer", "to", "confirmed", "remembered"}
 _REQUEST_FIELDS = {*_SHARED_FIELDS, "top_k", "adapt", "explain", "remember"}
+ALL_FIELDS = _EVENT_FIELDS | _REQUEST_FIELDS
 _MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}
 _ANY_NAME = min(_MAX_NAME.values())
 _MAX_TOP_K = 1000
@@ -145,7 +146,7 @@ class Parser:
 
     def has_input(self, message: Any) -> bool:
         """Whether a message gives anything to answer, as a late label or an erasure does not."""
-        fields = self._fields(message, _EVENT_FIELDS | _REQUEST_FIELDS)
+        fields = self._fields(message, ALL_FIELDS)
         return any(fields.get(name) is not None for name in INPUT_FIELDS)
 
     @property

@@ -36,10 +36,13 @@ def publish_offsets(clients: Clients, topics: list[str], learned: Callable[[], P
                 consumer.commit(offsets, timeout_ms=2000)
                 committed, pause, failing = offsets, _PERIOD_SECONDS, False
             except FAILURES as error:
+                passing = is_transient(error)
                 if not failing:
                     log.log(
-                        logging.INFO if is_transient(error) else logging.WARNING,
+                        logging.INFO if passing else logging.WARNING,
                         "%s Learning goes on, but lag tools do not see this replica's progress.",
-                        clients.explain(error),
+                        f"The group {group} does not answer."
+                        if passing
+                        else clients.explain(error),
                     )
-                pause, failing = _PERIOD_SECONDS if is_transient(error) else _DENIED_SECONDS, True
+                pause, failing = _PERIOD_SECONDS if passing else _DENIED_SECONDS, True

@@ -5,7 +5,7 @@ import logging
 import time
 from typing import Any
 
-from kafka import ConsumerRebalanceListener, errors
+from kafka import ConsumerRebalanceListener, TopicPartition, errors
 from kafka.admin import MemberToRemove
 
 from .clients import Clients
@@ -36,6 +36,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._instance = f"everlearn-{hashlib.blake2b(name, digest_size=8).hexdigest()}"
         self._open = False
         self._joining_since: float | None = None
+        self._heard_at = 0.0  # when the group last showed that it works
         self._done: dict[int, int] = {}  # what was committed since the last rebalance
         self.assignments = 0
 
@@ -88,7 +89,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._joining_since = self._joining_since or time.monotonic()
 
     def on_partitions_assigned(self, assigned: Any) -> None:
-        self._joining_since, self._done = None, {}
+        self._joining_since, self._done, self._heard_at = None, {}, time.monotonic()
         self.assignments += 1
 
     def _poll(self, most: int, **options: int) -> list[Any]:
@@ -102,13 +103,30 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                     break
                 if time.monotonic() - since > _SESSION_SECONDS + self._settings.timeout:
                     self._close()
-                    raise ServiceError(f"The group {self._group} has not finished its rebalance.")
+                    raise ServiceError(
+                        f"The group {self._group} has no coordinator, or is still rebalancing."
+                    )
                 records = self.consumer.records(most, **options)
         except errors.KafkaError as error:
             if not is_transient(error):
                 self._close()
             raise
+        if not (records or self.joining) and time.monotonic() - self._heard_at > _SESSION_SECONDS:
+            self._check_coordinator()
+        elif records:
+            self._heard_at = time.monotonic()
         return records
+
+    def _check_coordinator(self) -> None:
+        """With no coordinator a poll is empty, just as it is on a quiet topic."""
+        try:
+            partition = TopicPartition(self._topic, 0)
+            self.consumer.committed(partition, timeout_ms=1000 * self._settings.timeout)
+        except errors.RetriableError:
+            raise ServiceError(
+                f"The group {self._group} has no coordinator. A broker may be down."
+            ) from None
+        self._heard_at = time.monotonic()
 
     def _join(self) -> None:
         self._remove()

@@ -22,6 +22,7 @@ from ..settings import KafkaSettings
 Outcome = Callable[[BaseException | None], None]  # told of each attempt to connect
 
 _SETUP_SECONDS = 3.0
+_SUSPECT_SECONDS = 30.0  # after a failure, for which a broker is the last choice
 _IN_FLIGHT = 5
 _LEAST_DELAY_MS = 10
 _READ_BYTES = 2**18
@@ -150,7 +151,10 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         # All the brokers may have moved, and then only a bootstrap address leads to them.
         nodes = brokers + [broker.node_id for broker in self.cluster.bootstrap_brokers()]
         rested = [node for node in nodes if not self.connection_delay(node)]
-        return min(rested, key=lambda node: self._failed_at.get(node, 0.0), default=None)
+        long_ago = time.monotonic() - _SUSPECT_SECONDS
+        return min(
+            rested, key=lambda n: max(long_ago, self._failed_at.get(n, long_ago)), default=None
+        )
 
     async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
         """The library's own reading drops a broker's last words, such as that a password is wrong.

@@ -5,7 +5,7 @@ from typing import Any
 from ...memory.events import Event, Forget
 from ...memory.stamps import Stamp
 from ..errors import invalid
-from ..messages import Parser
+from ..messages import ALL_FIELDS, Parser
 from ..settings import Settings
 from ..wire import check_size, decode
 from .clients import Clients
@@ -24,6 +24,8 @@ class RecordReader:
         self._id_path = settings.fields.id or "id"
         debezium = kafka.format == "debezium"
         self._changes = ChangeReader(parser, settings.fields) if debezium else None
+        if self._shared:  # each record is read as both, so neither's fields are worth a warning
+            parser.unknown_fields |= ALL_FIELDS
         self._registry = None
         if kafka.schema_registry_url:
             from .registry import SchemaRegistry

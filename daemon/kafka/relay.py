@@ -178,8 +178,10 @@ class Relay:
 
     def _position(self, partition: TopicPartition, default: int) -> int:
         consumer = self._membership.consumer
-        assigned = partition in consumer.assignment()
-        offset = consumer.position(partition, timeout_ms=0) if assigned else None
+        try:
+            offset = consumer.position(partition, timeout_ms=0)
+        except errors.KafkaError:  # it is no longer ours, or the next poll will tell what is wrong
+            offset = None
         return default if offset is None else int(offset)
 
     def _after_jump(self, partition: TopicPartition, resumed: int) -> int:

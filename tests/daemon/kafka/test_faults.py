@@ -16,6 +16,7 @@ from everlearn.daemon.rebuild import rebuild
 from everlearn.daemon.service import Service
 from everlearn.daemon.threads import Supervisor
 from everlearn.daemon.worker import Worker
+from support.brokers import QUICK_FAILOVER
 from support.core import open_core
 from support.daemon import VECTORS
 from support.data import VECTOR, clusters, queries
@@ -156,6 +157,31 @@ def test_a_partition_with_no_leader_is_waited_for_and_a_truncated_one_stops_the_
 
     assert "truncated: partition 1 has another record at 4" in last_words(daemon)
     assert "truncated: partition 1 has another record at 4" in last_words(daemon.launch())
+
+
+def test_with_no_group_coordinator_learning_goes_on_and_the_silence_is_named(
+    make_cluster, make_daemon
+):
+    one_copy = {"offsets.topic.replication.factor": 1, "offsets.topic.num.partitions": 1}
+    cluster = make_cluster(3, QUICK_FAILOVER | one_copy | ONE_COPY).start()
+    topics = Topics(cluster.address)
+    settings = VECTORS | topics.settings | {"kafka__timeout": 3}
+    running, starting = (make_daemon(**settings) for _ in range(2))
+    running.start()
+    topics.ask(queries(1))
+
+    (coordinator,) = topics.leaders("__consumer_offsets")
+    cluster.brokers[coordinator].kill()
+    starting.start(ready=False)
+    topics.send(topics.examples, clusters(8))
+    for daemon in (running, starting):
+        assert labeled(daemon) == 8
+    for daemon in (running, starting):
+        wait_for(lambda: "requests has no coordinator" in problems(daemon), 60)  # noqa: B023
+
+    cluster.brokers[coordinator].start()
+    assert topics.ask([queries(1)[0] | {"id": "back"}], earlier=1)["back"]["label"]
+    wait_for(lambda: not problems(running) and not problems(starting))
 
 
 @pytest.mark.benchmark

@@ -79,6 +79,7 @@ def test_on_one_topic_only_what_has_an_input_and_is_not_the_daemons_own_is_answe
     assert dict(records[0].headers()) == TRACE
     daemon.client.settle()
     assert daemon.metric("predictions_total") == 2
+    assert "unknown field" not in daemon.log_path.read_text()
 
 
 def test_a_tables_changes_are_answered_too(make, topics):
