@@ -1,22 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test mypy pytest install
+.PHONY: demo check test lint mypy pytest install
 
 demo: install
 	$(BIN)/everlearn demo
 
-test: .venv/installed-dev
+# The unit tests need no server.
+check: TESTS := not benchmark and not integration
+test: TESTS := not benchmark
+check test: lint
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest TESTS='$(TESTS)'
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(MAKE) --no-print-directory --jobs 2 mypy pytest
+	$(BIN)/lint-imports --no-cache
 
 # With a cold cache it takes a minute or more, which fits into the time that the tests spend waiting.
 mypy: .venv/installed-dev
 	nice $(BIN)/mypy
 
 pytest: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m '$(or $(TESTS),not benchmark)'
 
 install: .venv/installed
 

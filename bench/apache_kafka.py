@@ -28,14 +28,14 @@ _START_SECONDS = 180
 
 
 def missing_programs() -> str | None:
-    """Why Apache Kafka cannot be run here, if it cannot."""
+    """Say why Apache Kafka cannot be run here, if it cannot."""
     if shutil.which("java") and shutil.which("mvn"):
         return None
     return "Apache Kafka needs Java 17 or later and Maven (java and mvn)"
 
 
 def fetch_jars(artifacts: Sequence[str] = _ARTIFACTS, excluded_groups: str = "") -> Path:
-    """A cached folder with these `group:artifact:version`s and all that they need."""
+    """Give a cached folder with these `group:artifact:version`s and all that they need."""
     cache = cache_folder("jars")
     cache.mkdir(parents=True, exist_ok=True)
     folder = cache / hashlib.sha256(repr((artifacts, excluded_groups)).encode()).hexdigest()[:12]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
+from ..daemon import terminal
 from ..daemon.cli import options as shared
-from ..daemon.cli import output
 from ..daemon.files import Columns
 from . import options
 from .consistency.command import consistency
@@ -23,12 +22,7 @@ if TYPE_CHECKING:
     from .datasets import Dataset
     from .experiment import Plan
 
-app = typer.Typer(
-    help="Measure how learners learn, and forget, on public data or on your own.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = terminal.new_app("Measure how learners learn, and forget, on public data or on your own.")
 
 _RESULTS = Path("bench-results")
 _LEARNERS = "ridge,knn,ensemble,softmax"
@@ -52,6 +46,7 @@ def compare(
     text_column: shared.Column = None,
     label_column: shared.Column = None,
     vector_column: shared.Column = None,
+    encoding: shared.Encoding = None,
     config: shared.Config = None,
     pairs: shared.Set = None,
 ) -> None:
@@ -62,9 +57,9 @@ def compare(
     settings = shared.settings_from(config, pairs, shared.model_flags(encoder, model, None, None))
     plan = _plan(learners, schedules, None, seeds, points=10, curve_examples=1000)
     columns = Columns(text=text_column, label=label_column, vector=vector_column)
-    split = load(file, columns, limit or (_IMAGES if file.is_dir() else _ROWS), model)
+    split = load(file, columns, limit or (_IMAGES if file.is_dir() else _ROWS), model, encoding)
     train, test = (Part.of(*zip(*part, strict=True)) for part in (split.train, split.test))
-    output.say(
+    terminal.say(
         f"{len(train):,} examples of {len(set(train.labels)):,} labels are learned, and"
         f" {len(test):,} are held out to test on."
     )
@@ -145,8 +140,8 @@ def pretrain(
     from . import pretraining
 
     error = pretraining.pretrain(source, out, batches, seed, settings)
-    output.say(f"Saved in {out}. The mean squared error on held-out images is {error:.4f}.")
-    output.say(f"Use it with: everlearn serve --encoder vae --model {out}")
+    terminal.say(f"Saved in {out}. The mean squared error on held-out images is {error:.4f}.")
+    terminal.say(f"Use it with: everlearn serve --encoder vae --model {out}")
 
 
 for command in (feedback, unlabeled, text_stream, qa_stream, consistency, speed, soak):
@@ -179,11 +174,9 @@ def _conduct(
     runs = [each for data in sets for each in Experiment(data, plan, settings, out).runs()]
     write_json(runs, settings, out / "results.json")
     write_plot(runs, seen_only, out / "curves.png")
-    output.say(f"Wrote {out / 'results.json'} and {out / 'curves.png'}.")
-    for table in tables(runs):
-        output.out.print()
-        output.out.print(table)
+    terminal.say(f"Wrote {out / 'results.json'} and {out / 'curves.png'}.")
+    terminal.print_tables(tables(runs))
 
 
 def main() -> None:
-    output.run(app)
+    terminal.run(app)

@@ -15,9 +15,9 @@ from typing import Any, Self
 
 import orjson
 
-from ..daemon.config import load_settings, nest, variable_of
 from ..daemon.errors import RequestError
 from ..daemon.settings import Settings
+from ..daemon.settings.loading import load_settings, nest, variable_of
 from .errors import BenchError
 
 _HOST = "127.0.0.1"
@@ -102,7 +102,7 @@ class Daemon:
         self.wait_for(lambda: self.status()["idle"], "become idle", pause=0.05)
 
     def stop(self) -> None:
-        """As an operator would."""
+        """Stop it with SIGTERM, as an operator would."""
         self.process.terminate()
         if self.process.wait(_PATIENCE_SECONDS) != 0:
             self._check_alive()
@@ -139,12 +139,12 @@ class Daemon:
             time.sleep(pause)
 
     def cpu_seconds(self) -> float:
-        """User and system time, of all its threads and processes."""
+        """Give user and system time, of all its threads and processes."""
         times = (stat.rpartition(")")[2].split()[11:13] for stat in self._proc("stat"))
         return sum(int(user) + int(system) for user, system in times) / os.sysconf("SC_CLK_TCK")
 
     def resident_bytes(self) -> tuple[int, int]:
-        """Now and at the peak, of all its processes."""
+        """Give the resident memory of all its processes, now and at the peak."""
         sizes: Counter[str] = Counter()
         for name, size in re.findall(r"(Vm\w+):\s*(\d+) kB", "".join(self._proc("status"))):
             sizes[name] += 1024 * int(size)
@@ -179,7 +179,7 @@ class Daemon:
 
 
 def isolated_settings(named: Mapping[str, object]) -> Settings:
-    """The defaults with `named` over them, whatever the environment says."""
+    """Give the defaults with `named` over them, whatever the environment says."""
     withheld = {name: os.environ.pop(name) for name in os.environ.keys() - _other_variables()}
     try:
         return load_settings(overrides=nest(named))

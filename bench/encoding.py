@@ -5,38 +5,30 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..daemon.cli.output import progress_bar
-from ..daemon.encoders import build_encoder
-from ..daemon.inputs import IMAGE_KINDS, InputReader
-from ..daemon.logs import printable
+from ..daemon.model.encoders import open_encoder
+from ..daemon.observe.logs import printable
+from ..daemon.protocol.inputs import KINDS, InputReader
+from ..daemon.protocol.inputs.base import InputKind
 from ..daemon.settings import EncoderSettings, Settings
-from ..models.device import choose_device, set_threads
+from ..daemon.terminal import progress_bar
 from ..models.encoders.base import Encoder
 from .datasets import Dataset, Part
 from .errors import BenchError, DataError
 from .storage import cache_folder, fingerprint, replacing
 
 _CHUNK = 256
-_READERS = {"text": ("text",), "image": IMAGE_KINDS}  # the first is the default
-
-
-def prepare(settings: Settings) -> torch.device:
-    """Set PyTorch up as the engine would."""
-    set_threads(settings.threads)
-    return choose_device(settings.device).torch
 
 
 def encode(data: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any]]:
-    """The set with its vectors, and the description of the encoder that made them."""
+    """Give the set with its vectors, and the description of the encoder that made them."""
     fitting = _fitting(data, settings.encoder)
-    encoder = build_encoder(fitting, prepare(settings))
-    reader = InputReader(fitting, settings.limits)
+    encoder = open_encoder(settings.model_copy(update={"encoder": fitting}))
+    kind = InputReader(fitting, settings.limits).kind
     train, test = (
-        replace(part, vectors=_vectors(part, data.name, encoder, reader))
+        replace(part, vectors=_vectors(part, data.name, encoder, kind))
         for part in (data.train, data.test)
     )
     return replace(data, train=train, test=test), encoder.description
@@ -48,7 +40,7 @@ def _fitting(data: Dataset, encoder: EncoderSettings) -> EncoderSettings:
         if len(sizes) > 1:
             raise DataError(f"{data.name} has vectors of different sizes: {sorted(sizes)}.")
         return EncoderSettings(kind="vector", dimensions=sizes.pop())
-    kinds = _READERS[data.input]
+    kinds = KINDS[data.input].encoders
     if "kind" not in encoder.model_fields_set:
         return encoder.model_copy(update={"kind": kinds[0]})
     if encoder.kind not in kinds:
@@ -59,8 +51,8 @@ def _fitting(data: Dataset, encoder: EncoderSettings) -> EncoderSettings:
     return encoder
 
 
-def _vectors(part: Part, name: str, encoder: Encoder, reader: InputReader) -> NDArray[np.float32]:
-    if reader.field == "vector":
+def _vectors(part: Part, name: str, encoder: Encoder, kind: InputKind) -> NDArray[np.float32]:
+    if kind.is_numeric:
         return np.stack(part.inputs)
     key = fingerprint([encoder.description["identity"], encoder.precision, part.digest])
     path = cache_folder("encodings") / f"{key}.npy"
@@ -72,8 +64,8 @@ def _vectors(part: Part, name: str, encoder: Encoder, reader: InputReader) -> ND
             starts = range(0, len(part), _CHUNK)
             for at in bar.track(starts, description=f"Encoding {printable(name)}"):
                 values = part.inputs[at : at + _CHUNK]
-                if reader.field == "image":
-                    values = [reader.value_of(_as_file(value)) for value in values]
+                if kind.is_file:
+                    values = [kind.value_of(_as_file(value)) for value in values]
                 vectors[at : at + _CHUNK] = encoder.encode(values).numpy()
         with replacing(path) as file:
             np.save(file, vectors)
@@ -81,7 +73,7 @@ def _vectors(part: Part, name: str, encoder: Encoder, reader: InputReader) -> ND
 
 
 def _as_file(image: NDArray[np.uint8] | bytes) -> bytes:
-    """Pixels become a PNG, so that they take the same path as an image sent to the daemon."""
+    """Turn pixels into a PNG, so that they take the same path as an image sent to the daemon."""
     if isinstance(image, bytes):
         return image
     file = io.BytesIO()

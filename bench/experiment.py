@@ -5,25 +5,22 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
 
-from ..daemon.cli.output import err, percent, progress_bar
-from ..daemon.logs import printable
+from ..daemon.observe.logs import printable
 from ..daemon.settings import Settings
+from ..daemon.terminal import err, percent, progress_bar
 from .contenders.base import Contender, Options
 from .datasets.base import Dataset, Part, spread
 from .errors import BenchError
 from .measure import measure
 from .results import Run, Score, Trial
 from .schedules import BATCH, Schedule, stops
-from .storage import fingerprint, replacing
+from .storage import fingerprint, keep
 
 _HELD_OUT_SHARE = 0.2
-
-Kept = TypeVar("Kept", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -91,12 +88,16 @@ class Experiment:
         points = self._plan.points_of.get(contender.name, self._plan.points)
         pauses = stops(len(stream), points, self._settings.learner.batch_size or BATCH)
 
+        kept = True
+
         def make() -> Score:
+            nonlocal kept
+            kept = False
             with contender.start(options, data.train, seed, self._settings) as model:
                 return measure(model, data.train, data.test, stream, pauses, self._probe, advance)
 
         key = [self._key(contender, schedule, options), seed, pauses, len(self._probe)]
-        score, kept = self._keep(Score, key, make)
+        score = keep(Score, self._path(key), make)
         advance(1 if kept else 0)
         name = f"{data.name}, {schedule.name}, {contender.name}, seed {seed}"
         line = f"{name}: {percent(score.accuracy)}{' (kept from before)' if kept else ''}"
@@ -113,7 +114,7 @@ class Experiment:
         )
 
     def _search(self, contender: Contender, schedule: Schedule) -> tuple[Options, list[Trial]]:
-        """The best of its candidates under this schedule, judged without the test examples."""
+        """Give the best of its candidates under this schedule, judged without the test examples."""
         candidates = contender.candidates(self._settings)
         if len(candidates) == 1:
             return candidates[0], []
@@ -129,7 +130,7 @@ class Experiment:
         trials = []
         for options in candidates:
             key = self._key(contender, schedule, options)
-            trials.append(self._keep(Trial, key, partial(attempt, options))[0])
+            trials.append(keep(Trial, self._path(key), partial(attempt, options)))
             self._bar.advance(task)
         self._bar.remove_task(task)
         return max(trials, key=lambda trial: trial.accuracy).options, trials
@@ -144,20 +145,12 @@ class Experiment:
             "machine": [self._settings.device, self._settings.threads],
         }
 
-    def _keep(self, kind: type[Kept], key: object, make: Callable[[], Kept]) -> tuple[Kept, bool]:
-        """The result for `key`, and whether it was there already."""
-        path = self._kept / f"{fingerprint(key)}.json"
-        try:
-            return kind.model_validate_json(path.read_bytes()), True
-        except (OSError, ValidationError):
-            result = make()
-        with replacing(path) as file:
-            file.write(result.model_dump_json().encode())
-        return result, False
+    def _path(self, key: object) -> Path:
+        return self._kept / f"{fingerprint(key)}.json"
 
 
 def _hold_out(examples: Part) -> tuple[Part, Part]:
-    """Those to learn and those held out. Every label keeps an example to learn."""
+    """Give those to learn and those held out. Every label keeps an example to learn."""
     order = spread(examples.labels)
     last = {examples.labels[row]: row for row in order.tolist()}
     spare = order[~np.isin(order, list(last.values()))]

@@ -1,17 +1,16 @@
 """Measures what follows the first label: rare and wrong labels, confidence, abstention, review."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..daemon.calls import Reply
-from ..daemon.engine import Engine
+from ..daemon.calls import Calls, Reply
 from ..daemon.settings import Settings
 from .datasets import Dataset, Part
+from .engines import scratch_engine
 
 Figures = dict[str, float]
 
@@ -22,25 +21,19 @@ _SUSPECTS = 500
 _BINS = 15
 
 
-@contextmanager
-def open_engine(part: Part, settings: Settings) -> Iterator[Engine]:
+def vector_engine(part: Part, settings: Settings) -> AbstractContextManager[Calls]:
     assert part.vectors is not None
-    options = settings.model_dump(include={"learner", "memory", "device", "threads"})
-    options["encoder"] = {"kind": "vector", "dimensions": part.vectors.shape[1]}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Engine(folder, **options, metrics={"sample_rate": 0}) as engine,
-    ):
-        yield engine
+    encoder = {"encoder": {"kind": "vector", "dimensions": part.vectors.shape[1]}}
+    return scratch_engine(settings.model_dump(include={"learner", "memory"}) | encoder, settings)
 
 
-def teach(engine: Engine, part: Part, labels: Sequence[str | None], rows: Sequence[int]) -> None:
+def teach(engine: Calls, part: Part, labels: Sequence[str | None], rows: Sequence[int]) -> None:
     assert part.vectors is not None
     engine.learn({"id": row, "vector": part.vectors[row], "label": labels[row]} for row in rows)
     engine.settle()
 
 
-def ask(engine: Engine, part: Part) -> list[Reply]:
+def ask(engine: Calls, part: Part) -> list[Reply]:
     assert part.vectors is not None
     return engine.predict([{"vector": vector} for vector in part.vectors], top_k=1)
 
@@ -50,18 +43,18 @@ def hits_of(replies: list[Reply], part: Part) -> NDArray[np.bool_]:
 
 
 def calibration_error(confidences: NDArray[np.float64], hits: NDArray[np.bool_]) -> float:
-    """The gap between confidence and accuracy in 15 equal bins, weighted by their sizes."""
+    """Give the gap between confidence and accuracy in 15 equal bins, weighted by their sizes."""
     bins = np.minimum((confidences * _BINS).astype(int), _BINS - 1)
     return float(np.abs(np.bincount(bins, confidences - hits)).sum() / len(hits))
 
 
 def clean(data: Dataset, settings: Settings, unfamiliar: Part | None = None) -> Figures:
-    with open_engine(data.train, settings) as engine:
+    with vector_engine(data.train, settings) as engine:
         teach(engine, data.train, data.train.labels, range(len(data.train)))
         return figures_of(engine, data.test, unfamiliar)
 
 
-def figures_of(engine: Engine, test: Part, unfamiliar: Part | None) -> Figures:
+def figures_of(engine: Calls, test: Part, unfamiliar: Part | None) -> Figures:
     replies = ask(engine, test)
     strangers = ask(engine, unfamiliar) if unfamiliar else []
     hits, answered = hits_of(replies, test), np.array([not r["abstain"] for r in replies])
@@ -77,20 +70,19 @@ def figures_of(engine: Engine, test: Part, unfamiliar: Part | None) -> Figures:
 
 
 def rare(data: Dataset, settings: Settings, seed: int) -> Figures:
-    """Some labels are left out at first, and then come with a few examples each."""
+    """Measure labels that are left out at first, and then come with a few examples each."""
     generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
     late = generator.choice(np.unique(labels), RARE_LABELS, replace=False)
     few = [generator.permutation(np.flatnonzero(labels == each))[:RARE_EXAMPLES] for each in late]
     hits = []
-    with open_engine(data.train, settings) as engine:
+    with vector_engine(data.train, settings) as engine:
         for rows in (np.flatnonzero(~np.isin(labels, late)), np.concatenate(few)):
             teach(engine, data.train, data.train.labels, rows.tolist())
             hits.append(hits_of(ask(engine, data.test), data.test))
     is_late = np.isin(data.test.labels, late)
+    name = f"accuracy of {RARE_LABELS} new labels, {RARE_EXAMPLES} examples each"
     return {
-        f"accuracy of {RARE_LABELS} new labels, {RARE_EXAMPLES} examples each": hits[1][
-            is_late
-        ].mean(),
+        name: hits[1][is_late].mean(),
         "accuracy of the other labels, before": hits[0][~is_late].mean(),
         "accuracy of the other labels, after": hits[1][~is_late].mean(),
     }
@@ -100,7 +92,7 @@ def noisy(data: Dataset, settings: Settings, seed: int) -> Figures:
     generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
     spoiled = generator.choice(len(labels), round(NOISE * len(labels)), replace=False)
     labels[spoiled] = generator.choice(np.unique(labels), len(spoiled))
-    with open_engine(data.train, settings) as engine:
+    with vector_engine(data.train, settings) as engine:
         teach(engine, data.train, labels.tolist(), range(len(labels)))
         accuracy = hits_of(ask(engine, data.test), data.test).mean()
         suspects = engine.review(_SUSPECTS, "suspect")["suspect"]
@@ -114,10 +106,10 @@ def noisy(data: Dataset, settings: Settings, seed: int) -> Figures:
 def labeling(
     data: Dataset, settings: Settings, seed: int, stops: Sequence[int], by_queue: bool
 ) -> Figures:
-    """All examples wait unlabelled. After a first random round, the queue or chance picks."""
+    """Measure labelling from nothing. After a first random round, the queue or chance picks."""
     order = np.random.default_rng(seed).permutation(len(data.train)).tolist()
     figures = {}
-    with open_engine(data.train, settings) as engine:
+    with vector_engine(data.train, settings) as engine:
         teach(engine, data.train, [None] * len(order), order)
         for spent in range(ROUND, max(stops) + 1, ROUND):
             rows = order[spent - ROUND : spent]

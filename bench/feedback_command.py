@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ..daemon import terminal
 from ..daemon.cli import options as shared
-from ..daemon.cli import output
 from ..daemon.files import read_rows
 from . import options
 from .errors import DataError
@@ -61,7 +61,7 @@ def unlabeled(
 
 
 def _intents(settings: "Settings") -> tuple["Dataset", "Dataset", "Part"]:
-    """banking77, clinc150 and its out-of-scope queries, encoded."""
+    """Give banking77, clinc150 and its out-of-scope queries, encoded."""
     from .datasets import load
     from .encoding import encode
 
@@ -73,15 +73,12 @@ def _report(runs: Runs) -> None:
     from .results import Spread
 
     figures = defaultdict(list)
-    with output.progress_bar() as bar:
+    with terminal.progress_bar() as bar:
         for data, run in bar.track(runs, description="Measuring"):
             for name, value in run().items():
-                figures[data, name].append(100 * float(value))
-    rows = []
-    for key, values in figures.items():
-        mean, deviation = Spread.of(values)
-        rows.append((*key, f"{mean:.1f}" + ("" if deviation is None else f" ± {deviation:.1f}")))
-    output.out.print(output.table(["data", "figure", "%"], rows))
+                figures[data, name].append(float(value))
+    rows = [(*key, Spread.of(values).percent()) for key, values in figures.items()]
+    terminal.out.print(terminal.table(["data", "figure", "%"], rows))
 
 
 def _out_of_scope() -> "Part":

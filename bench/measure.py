@@ -23,7 +23,7 @@ def measure(
     probe: Rows,
     advance: Callable[[float], None] = lambda share: None,
 ) -> Score:
-    """The curve is scored on the `probe` rows of `test`, and the end on all of it."""
+    """Run a stream. The curve is scored on the `probe` rows of `test`, and the end on all."""
     sample = test.take(probe)
     learned: Counter[str] = Counter()
     curve = []
@@ -52,7 +52,7 @@ def measure(
 
 
 def _marks(model: Model, test: Part) -> list[float]:
-    """From 0 to 1 for each answer. An answer is marked even where the learner would abstain."""
+    """Mark each answer from 0 to 1, even where the learner would abstain."""
     return [float(a == label) for a, label in zip(model.predict(test), test.labels, strict=True)]
 
 

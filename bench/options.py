@@ -1,9 +1,12 @@
 """Flags that several of the bench's commands share."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from .errors import BenchError
 
 Learners = Annotated[
     str,
@@ -24,9 +27,16 @@ Out = Annotated[Path, Option(help="The folder for the results, from which a comm
 
 
 def names(text: str) -> list[str]:
-    """Each name once, in the order given.
+    """Give each name once, in the order given.
 
     >>> names("ridge, KNN ridge")
     ['ridge', 'knn']
     """
     return list(dict.fromkeys(text.replace(",", " ").lower().split())) or [text]
+
+
+def learners_among(learners: str, known: Collection[str]) -> list[str]:
+    chosen = names(learners)
+    if unknown := [name for name in chosen if name not in known]:
+        raise BenchError(f"There is no learner {unknown[0]!r}. Choose from {', '.join(known)}.")
+    return chosen

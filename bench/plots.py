@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from ..daemon.logs import printable
+from ..daemon.observe.logs import printable
 from .results import Run, Spread, grouped
 from .storage import replacing
 
@@ -56,7 +56,7 @@ _LABEL_GAP = 0.062  # of a panel's height
 
 
 def draw(runs: Sequence[Run], seen_only: bool) -> Figure:
-    """With `seen_only`, a point counts only the test examples of labels that have come so far."""
+    """Draw the curves. With `seen_only`, a point counts only the labels that have come so far."""
     panels = grouped(runs)
     spare = itertools.cycle(_SPARE_COLORS)
     colors = {n: _COLORS.get(n) or next(spare) for n in dict.fromkeys(r.learner for r in runs)}

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..daemon.cli.output import progress_bar
 from ..daemon.errors import RequestError
 from ..daemon.files import read_rows
-from ..daemon.inputs import InputReader
+from ..daemon.protocol.inputs import InputReader
 from ..daemon.settings import EncoderSettings, LimitSettings, Settings
+from ..daemon.terminal import progress_bar
+from ..models.device import choose_device, set_threads
 from ..models.encoders import vae_training
 from ..models.encoders.pixels import grey
 from .datasets import load
-from .encoding import prepare
 from .errors import DataError
 from .storage import cache_folder, fingerprint
 
@@ -30,20 +30,27 @@ _SHOWN_PROBLEMS = 5
 
 
 def pretrain(source: str, out: Path, batches: int, seed: int, settings: Settings) -> float:
-    """`source` is omniglot or a folder of images. Returns the error on held-out images."""
-    if source == "omniglot":
-        return _train(*_omniglot(), out, batches, seed, settings, _OMNIGLOT_ERROR)
-    images = grey(_pictures(Path(source), settings.limits))
-    if len(images) < 2:
-        raise DataError(f"{source} needs at least two PNG, JPEG or WebP images.")
-    images = np.random.default_rng(seed).permutation(images)
-    held = max(1, len(images) // _TEST_ONE_IN)
+    """Pretrain on omniglot or a folder of images, and return the error on held-out images."""
+    train, test = _omniglot() if source == "omniglot" else _folder(Path(source), seed, settings)
+    set_threads(settings.threads)
     # No one bar suits all pictures: a photograph is harder to reconstruct than a letter.
-    return _train(images[held:], images[:held], out, batches, seed, settings, None)
+    max_error = _OMNIGLOT_ERROR if source == "omniglot" else None
+    with progress_bar() as bar:
+        task = bar.add_task("Pretraining the vae", total=batches)
+        return vae_training.pretrain(
+            train,
+            test,
+            out,
+            batches=batches,
+            seed=seed,
+            device=choose_device(settings.device).torch,
+            progress=lambda done, _: bar.update(task, completed=done),
+            max_error=max_error,
+        )
 
 
 def cached_vae(batches: int, settings: Settings) -> Path:
-    """The folder of a vae that is pretrained on Omniglot, now if it has not been before."""
+    """Give the folder of a vae that is pretrained on Omniglot, now if it has not been before."""
     data = load("omniglot")
     folder = cache_folder("vae") / fingerprint([data.train.digest, data.test.digest, batches])
     finished = folder / "finished"
@@ -57,6 +64,14 @@ def _omniglot() -> tuple[Images, Images]:
     data = load("omniglot")
     train, test = (grey(map(Image.fromarray, part.inputs)) for part in (data.train, data.test))
     return train, test
+
+
+def _folder(folder: Path, seed: int, settings: Settings) -> tuple[Images, Images]:
+    images = np.random.default_rng(seed).permutation(grey(_pictures(folder, settings.limits)))
+    if len(images) < 2:
+        raise DataError(f"{folder} needs at least two PNG, JPEG or WebP images.")
+    held = max(1, len(images) // _TEST_ONE_IN)
+    return images[held:], images[:held]
 
 
 def _pictures(folder: Path, limits: LimitSettings) -> Iterator[Image.Image]:
@@ -78,26 +93,3 @@ def _pictures(folder: Path, limits: LimitSettings) -> Iterator[Image.Image]:
                     log.warning("%s is skipped: %s", row.place, error)
     if skipped > _SHOWN_PROBLEMS:
         log.warning("%d more files are skipped.", skipped - _SHOWN_PROBLEMS)
-
-
-def _train(
-    train: Images,
-    test: Images,
-    out: Path,
-    batches: int,
-    seed: int,
-    settings: Settings,
-    max_error: float | None,
-) -> float:
-    with progress_bar() as bar:
-        task = bar.add_task("Pretraining the vae", total=batches)
-        return vae_training.pretrain(
-            train,
-            test,
-            out,
-            batches=batches,
-            seed=seed,
-            device=prepare(settings),
-            progress=lambda done, _: bar.update(task, completed=done),
-            max_error=max_error,
-        )

@@ -14,15 +14,16 @@ from typing import Any
 
 from rich.table import Table
 
-from ..daemon.cli.output import table
-from ..daemon.logs import printable
+from ..daemon.observe.logs import printable
 from ..daemon.settings import Settings
+from ..daemon.terminal import table
 from .results import Run, Spread, grouped
 from .storage import replacing
 
 _PACKAGES = (
     *("everlearn", "torch", "transformers", "numpy"),
     *("faiss-gpu", "faiss-cpu", "vowpalwabbit", "river"),
+    *("sentence-transformers", "onnxruntime", "numba", "kafka-python"),
 )
 _FIGURES = ("accuracy", "forgetting", "rare_accuracy")
 
@@ -38,7 +39,7 @@ def write_json(runs: Sequence[Run], settings: Settings, path: Path) -> None:
 
 
 def write_report(settings: Settings, path: Path, **results: Any) -> None:
-    """Results as JSON, with how and where they were measured."""
+    """Write results as JSON, with how and where they were measured."""
     report = {
         "command": shlex.join(["everlearn-bench", *sys.argv[1:]]),
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -50,14 +51,14 @@ def write_report(settings: Settings, path: Path, **results: Any) -> None:
 
 
 def tables(runs: Sequence[Run]) -> Iterable[Table]:
-    """One for each data set and schedule, with the most accurate learner first."""
+    """Make a table for each data set and schedule, with the most accurate learner first."""
     headers = ["learner", "accuracy %", "forgetting", "rare labels %", "learned/s", "answered/s"]
     for (data, schedule), learners in grouped(runs).items():
         ranked = sorted(learners.items(), key=lambda item: -sum(run.accuracy for run in item[1]))
         rows = [
             [
                 learner,
-                *(_shown(_spread(seeds, name)) for name in _FIGURES),
+                *(f.percent() if (f := _spread(seeds, name)) else "" for name in _FIGURES),
                 f"{median(run.learn_rate for run in seeds):,.0f}",
                 f"{median(run.predict_rate for run in seeds):,.0f}",
             ]
@@ -71,13 +72,6 @@ def tables(runs: Sequence[Run]) -> Iterable[Table]:
 def _spread(runs: Sequence[Run], name: str) -> Spread | None:
     values = [getattr(run, name) for run in runs]
     return None if None in values else Spread.of(values)
-
-
-def _shown(figure: Spread | None) -> str:
-    if figure is None:
-        return ""
-    band = "" if figure.deviation is None else f" ± {100 * figure.deviation:.1f}"
-    return f"{100 * figure.mean:4.1f}{band}"
 
 
 def hardware_of(settings: Settings) -> dict[str, Any]:

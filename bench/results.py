@@ -29,7 +29,7 @@ class Score(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def forgetting(self) -> float | None:
-        """How far a label's accuracy ends below its best, as a mean over labels."""
+        """Say how far a label's accuracy ends below its best, as a mean over labels."""
         if len(self.curve) < 2:
             return None
         return fmean(
@@ -72,9 +72,13 @@ class Spread(NamedTuple):
         values = list(values)
         return cls(fmean(values), stdev(values) if values[1:] else None)
 
+    def percent(self, form: str = ".1f") -> str:
+        band = "" if self.deviation is None else f" ± {100 * self.deviation:{form}}"
+        return f"{100 * self.mean:{form}}{band}"
+
 
 def grouped(runs: Sequence[Run]) -> dict[tuple[str, str], dict[str, list[Run]]]:
-    """The seeds' runs, by data set and schedule and then by learner."""
+    """Give the seeds' runs, by data set and schedule and then by learner."""
     groups: dict[tuple[str, str], dict[str, list[Run]]] = {}
     for run in runs:
         groups.setdefault((run.data, run.schedule), {}).setdefault(run.learner, []).append(run)

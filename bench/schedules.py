@@ -72,7 +72,7 @@ def _fill(turns: Rows, groups: list[Rows], generator: np.random.Generator) -> Ro
 
 
 def _gaussian(classes: int, length: int, generator: np.random.Generator) -> Rows:
-    """Classes fade in and out with no boundary (Shanahan, Kaplanis and Mitrović 2021).
+    """Fade classes in and out with no boundary (Shanahan, Kaplanis and Mitrović 2021).
 
     Ten classes and 1,000 batches give their 200 episodes, with peaks 100 batches apart and 50 wide.
     """
@@ -95,7 +95,7 @@ def _skewed(classes: int, length: int, generator: np.random.Generator) -> Rows:
 
 
 def stops(length: int, points: int, batch: int = BATCH) -> list[int]:
-    """Where a stream is paused to score the learner, the last being its end.
+    """Give where a stream is paused to score the learner, the last being its end.
 
     A question makes a gradient learner step on the examples that it has gathered. The pauses
     fall between whole batches, so that measuring does not change what is learned.

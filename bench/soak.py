@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import httpx
 from typer import Option
 
-from ..daemon.cli import output
+from ..daemon import terminal
 from .errors import BenchError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 
 class Watched(NamedTuple):
-    """A quantity may rise by a share of itself plus a slack, which its ups and downs need."""
+    """This is a quantity that may rise by a share of itself plus a slack, for its ups and downs."""
 
     name: str
     unit: int
@@ -82,7 +82,7 @@ def soak(
     from .speed.trial import Trial
 
     trial = Trial({**SETTINGS, **_bounds(examples), "threads": threads}, out)
-    output.say(describe(trial))
+    terminal.say(describe(trial))
     with trial.daemon() as daemon:
         daemon.start()
         samples, facts = _run(daemon, 60 * minutes, rate)
@@ -100,9 +100,11 @@ def soak(
         (each.name, *(f"{n:,.1f}".removesuffix(".0") for n in each[1:]), _verdict(each))
         for each in growths
     ]
-    output.out.print(output.table(["", "2nd quarter", "4th quarter", "allowed", "peak", ""], rows))
+    terminal.out.print(
+        terminal.table(["", "2nd quarter", "4th quarter", "allowed", "peak", ""], rows)
+    )
     last = samples[-1]
-    output.say(
+    terminal.say(
         f"{last.messages:,} messages in {last.seconds / 60:.1f} minutes, on"
         f" {facts['cores_used']:.2f} of a core. {last.erasures:,} erasures left"
         f" {facts['markers']:,} markers, in {facts['marker_bytes']:,} bytes that are kept for good."
@@ -130,7 +132,7 @@ def _verdict(growth: Growth) -> str:
 
 
 def _bounds(examples: int) -> dict[str, object]:
-    """Both indexes are full and partitioned, and most labels have no series of their own."""
+    """Give bounds that fill and partition both indexes, and pool most labels' series."""
     return {
         "ledger.max_examples": examples,
         "ledger.max_unlabeled": examples // 4,
@@ -149,7 +151,7 @@ def _run(daemon: "Daemon", seconds: float, rate: int) -> tuple[list[Sample], dic
     limits = daemon.settings.ledger
     rounds = max(_FEWEST_ROUNDS, round(seconds / _ROUND_SECONDS))
     samples: list[Sample] = []
-    with daemon.connect() as connection, output.progress_bar() as bar:
+    with daemon.connect() as connection, terminal.progress_bar() as bar:
         traffic = Traffic(connection)
         traffic.fill(limits.max_examples or 0, limits.max_unlabeled or 0, limits.max_held or 0)
         started, cpu = time.monotonic(), daemon.cpu_seconds()
@@ -188,7 +190,7 @@ def _measure(daemon: "Daemon") -> tuple[int, ...]:
 
 
 def _markers(ledger: Path) -> dict[str, int]:
-    """Their size is what the file would lose without them."""
+    """Count the erasure markers. Their size is what the file would lose without them."""
     with closing(sqlite3.connect(ledger)) as db:
 
         def number(query: str) -> int:

@@ -4,12 +4,16 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from .errors import BenchError
+
+Kept = TypeVar("Kept", bound=BaseModel)
 
 
 def cache_folder(name: str) -> Path:
@@ -18,7 +22,7 @@ def cache_folder(name: str) -> Path:
 
 
 def fingerprint(settings: object) -> str:
-    """A file name that is equal for equal settings."""
+    """Give a file name that is equal for equal settings."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -36,3 +40,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def keep(kind: type[Kept], path: Path, make: Callable[[], Kept], afresh: bool = False) -> Kept:
+    """Read a result that is kept in a file, or make it and keep it there."""
+    if not afresh:
+        with suppress(OSError, ValidationError):
+            return kind.model_validate_json(path.read_bytes())
+    result = make()
+    with replacing(path) as file:
+        file.write(result.model_dump_json().encode())
+    return result

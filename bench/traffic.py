@@ -35,7 +35,7 @@ _SHARES = {
 
 
 class Traffic:
-    """No id, subject or new name of a label comes twice, so whatever is kept for each will grow."""
+    """This sends traffic. No id, subject or new label comes twice, so what is kept will grow."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -52,7 +52,7 @@ class Traffic:
             self._learn([self._event(kind) for kind in kinds[start : start + _BLOCK]])
 
     def send(self, size: int) -> None:
-        """A body of events, and then one of requests."""
+        """Send a body of events, and then one of requests."""
         events, requests = [], []
         for kind in self._random.choices(list(_SHARES), list(_SHARES.values()), k=size):
             self.messages += 1

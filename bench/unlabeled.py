@@ -6,20 +6,20 @@ import numpy as np
 
 from ..daemon.settings import Settings
 from .datasets import Dataset, Part
-from .feedback import Figures, ask, figures_of, hits_of, open_engine, teach
+from .feedback import Figures, ask, figures_of, hits_of, teach, vector_engine
 
 FEW = 5
 
 
 def few_labels(data: Dataset, settings: Settings, seed: int) -> Figures:
-    """A few examples of each label keep it, and the rest come unlabelled."""
+    """Measure with a few labelled examples of each label, and the rest unlabelled."""
     generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
     chosen = [
         generator.permutation(np.flatnonzero(labels == each))[:FEW] for each in np.unique(labels)
     ]
     known = np.concatenate(chosen)
     accuracies = []
-    with open_engine(data.train, settings) as engine:
+    with vector_engine(data.train, settings) as engine:
         for given, rows in (
             (data.train.labels, known),
             ([None] * len(labels), np.setdiff1d(np.arange(len(labels)), known)),
@@ -34,11 +34,11 @@ def few_labels(data: Dataset, settings: Settings, seed: int) -> Figures:
 
 
 def foreign(data: Dataset, other: Part, settings: Settings, unfamiliar: Part | None) -> Figures:
-    """All is labelled, and then another set's inputs arrive unlabelled."""
+    """Measure with all labelled, after another set's inputs arrive unlabelled."""
     assert data.train.vectors is not None and other.vectors is not None
     both = replace(data.train, vectors=np.concatenate([data.train.vectors, other.vectors]))
     labels = [*data.train.labels, *[None] * len(other)]
-    with open_engine(data.train, settings) as engine:
+    with vector_engine(data.train, settings) as engine:
         teach(engine, both, labels, range(len(data.train)))
         before = hits_of(ask(engine, data.test), data.test).mean()
         teach(engine, both, labels, range(len(data.train), len(labels)))

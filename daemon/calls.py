@@ -19,19 +19,19 @@ class Calls(ABC):
 
     @abstractmethod
     def status(self) -> Reply:
-        """Counts, the model's version, and whether all work is done."""
+        """Give counts, the model's version, and whether all work is done."""
 
     @abstractmethod
     def labels(self) -> list[Reply]:
-        """Each label with its examples and live accuracy, the largest first."""
+        """Give each label with its examples and live accuracy, the largest first."""
 
     @abstractmethod
     def example(self, example_id: str) -> Reply | None:
-        """What is stored for an id."""
+        """Give what is stored for an id."""
 
     @abstractmethod
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        """`unlabeled` examples that are worth a label, and labels that are `suspect`."""
+        """Give `unlabeled` examples that are worth a label, and labels that are `suspect`."""
 
     @abstractmethod
     def settle(self) -> None:

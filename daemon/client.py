@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 import orjson
+from more_itertools import constrained_batches
 
 from .calls import Calls, Message, Reply
 from .errors import EverlearnError, RequestError
@@ -24,7 +25,7 @@ _BATCH_BYTES = 4 * 2**20
 
 
 class Client(Calls):
-    """Sends long lists in batches, and waits out a daemon that is busy, for up to `timeout`."""
+    """A client calls a daemon. It sends long lists in batches, and waits out a busy one."""
 
     def __init__(
         self, url: str = DEFAULT_URL, token: str | None = None, timeout: float = 120
@@ -77,12 +78,12 @@ class Client(Calls):
 
     def backup(self, path: str | PathLike[str]) -> int:
         """Save the daemon's state to a file, which appears once it is checked. Returns its size."""
-        from ..memory.backup import save_backup
+        from ..memory.folder.backup import save_backup
 
         return save_backup(self.backup_chunks(), Path(path))
 
     def backup_chunks(self) -> Iterator[bytes]:
-        """A backup as it arrives, unchecked."""
+        """Give a backup as it arrives, unchecked."""
         with self._exchange("GET", "/v1/backup") as response:
             yield from response.iter_bytes()
 
@@ -98,7 +99,7 @@ class Client(Calls):
 
     @contextmanager
     def _exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        """A successful response, whose body is still to be read."""
+        """Give a successful response, whose body is still to be read."""
         deadline, pause = time.monotonic() + self._timeout, 0.05
         try:
             while True:
@@ -134,22 +135,15 @@ class Client(Calls):
 
 
 def _batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
-    """JSON arrays, each with the index of its first message."""
-    first, size = 0, 0
-    parts: list[bytes] = []
-    for index, part in enumerate(map(_serialize, messages)):
-        most = (
-            _BATCH_IMAGES
-            if part.startswith(b"{") and "image" in messages[index]
-            else _BATCH_MESSAGES
-        )
-        if parts and (len(parts) >= most or size + len(part) > _BATCH_BYTES):
-            yield first, b"[%b]" % b",".join(parts)
-            first, size, parts = index, 0, []
-        parts.append(part)
-        size += len(part)
-    if parts:
-        yield first, b"[%b]" % b",".join(parts)
+    """Give JSON arrays, each with the index of its first message."""
+
+    def room(item: tuple[int, bytes]) -> int:
+        is_image = item[1].startswith(b"{") and "image" in messages[item[0]]
+        return max(len(item[1]), _BATCH_BYTES // (_BATCH_IMAGES if is_image else _BATCH_MESSAGES))
+
+    items = enumerate(map(_serialize, messages))
+    for batch in constrained_batches(items, _BATCH_BYTES, get_len=room, strict=False):
+        yield batch[0][0], b"[%b]" % b",".join(part for _, part in batch)
 
 
 def _serialize(message: Message) -> bytes:

@@ -1,28 +1,28 @@
 """`Engine`: everlearn inside your own process."""
 
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 from ..memory.errors import ledger_errors
-from .batches import slices
+from ..memory.job import Need, run_steps
 from .calls import Calls, Message, Reply
-from .config import load_settings
-from .core import Core
 from .errors import EverlearnError
-from .exchange import Exchange
-from .intake import Intake, parse_events
-
-T = TypeVar("T")
+from .model.model import Model
+from .protocol.event_batch import EventBatch, parse_events
+from .protocol.request_batch import RequestBatch
+from .protocol.slices import slices
+from .runtime.runtime import Runtime
+from .settings.loading import load_settings
 
 # With no request to hold up, large slices are better: fewer commits, less padding.
 _SLICE_TOKENS = 16384
 
 
 class Engine(Calls):
-    """The daemon's engine, on the same state folder format. Calls from several threads take turns.
+    """An engine is the daemon without its transports. Calls from several threads take turns.
 
     Settings are keyword arguments, with a dictionary for a section. The environment fills in
     the rest.
@@ -39,71 +39,62 @@ class Engine(Calls):
     def __init__(self, state_dir: str | PathLike[str] | None = None, **settings: Any) -> None:
         if state_dir is not None:
             settings["state_dir"] = state_dir
-        self._core: Core | None = Core(load_settings(overrides=settings))
+        self._runtime: Runtime | None = Runtime(load_settings(overrides=settings))
         self._lock = threading.Lock()
 
     @contextmanager
-    def _turn(self) -> Iterator[Core]:
+    def _turn(self, need: Need | None = None) -> Iterator[Model]:
+        """Take the lock, and first do the background work that the call needs."""
         with self._lock:
-            if self._core is None:
+            if self._runtime is None:
                 raise EverlearnError("The engine is closed.")
-            with ledger_errors(self._core.ledger.path):
-                self._core.keep_house()
-                yield self._core
+            with ledger_errors(self._runtime.model.ledger.path):
+                self._runtime.scheduler.run_timers()
+                if need:
+                    self._runtime.scheduler.finish(need)
+                yield self._runtime.model
 
     def _learn(self, events: list[Message]) -> Reply:
-        with self._turn() as core:
-            intake = Intake(core.parser, parse_events(core.parser, events), core.clock)
-            for part in slices(_finish(core.precedence.outrank(intake.events)), _SLICE_TOKENS):
-                core.apply(part)
-                core.finish_training(remainder=False)
-                core.background.finish("index")
-            return intake.receipt(unlearns_exactly=core.learner.unlearns_exactly)
+        with self._turn() as model:
+            assert self._runtime is not None
+            batch = EventBatch(model.parser, parse_events(model.parser, events), model.clock)
+            for part in slices(run_steps(model.restamper.restamp(batch.events)), _SLICE_TOKENS):
+                model.apply(part)
+                self._runtime.scheduler.finish(Need.LEARN)
+            return batch.receipt(unlearns_exactly=model.learner.unlearns_exactly)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
-        with self._turn() as core:
-            core.catch_up(sweep=True)
-            exchange = Exchange(core, requests)
-            exchange.fill(core.answer(exchange.requests))
-            if events := exchange.to_remember(core.clock.take(len(requests))):
-                core.apply(events)
-            return exchange.finish()
+        with self._turn(Need.PREDICT) as model:
+            batch = RequestBatch(model.parser, model.metrics, requests)
+            batch.fill(model.answer(batch.requests))
+            if events := batch.to_remember(model.clock.take(len(requests))):
+                model.apply(events)
+            return batch.finish()
 
     def settle(self) -> None:
         """Do now what the daemon does in the background: tuning, sweeps, expiry and the scrub."""
-        with self._turn() as core:
-            core.settle()
+        with self._turn(Need.SETTLE):
+            pass
 
     def status(self) -> Reply:
-        with self._turn() as core:
-            return core.status()
+        with self._turn() as model:
+            return model.status()
 
     def labels(self) -> list[Reply]:
-        with self._turn() as core:
-            return core.quality.labels()
+        with self._turn() as model:
+            return model.quality.labels()
 
     def example(self, example_id: str) -> Reply | None:
-        with self._turn() as core:
-            return core.example(str(example_id))
+        with self._turn() as model:
+            return model.example(str(example_id))
 
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        with self._turn() as core:
-            core.catch_up(sweep=False)
-            return _finish(core.review(limit, kind))
+        with self._turn(Need.REVIEW) as model:
+            return run_steps(model.review(limit, kind))
 
     def close(self) -> None:
         """Scrub what was erased, and release the state folder."""
         with self._lock:
-            core, self._core = self._core, None
-            if core is not None:
-                core.close()
-
-
-def _finish(steps: Generator[None, None, T]) -> T:
-    """Run at once what the daemon would run in steps."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as end:
-        result: T = end.value
-        return result
+            runtime, self._runtime = self._runtime, None
+            if runtime is not None:
+                runtime.close()

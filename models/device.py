@@ -19,7 +19,7 @@ class Device(NamedTuple):
 
 
 def choose_device(name: str) -> Device:
-    """`auto` gives PyTorch and FAISS each a GPU if it sees one; `cuda` insists for both."""
+    """Choose devices. `auto` gives PyTorch and FAISS each a GPU it sees; `cuda` insists."""
     torch_gpus, faiss_gpus = torch.cuda.device_count(), gpu_count()
     if name == "cpu":
         return Device(torch.device("cpu"), None)
@@ -36,12 +36,12 @@ def choose_device(name: str) -> Device:
 
 
 def set_threads(threads: int | None) -> None:
-    """None takes all that this process may use."""
+    """Set PyTorch's threads. None takes all the cores that this process may use."""
     torch.set_num_threads(threads or usable_cores())
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may use. More threads than that get throttled, badly."""
+    """Give the cores that this process may use. More threads than that get throttled, badly."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for names in _CPU_LIMITS:
         try:

@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
 
 
 class _Progress(tqdm):  # type: ignore[misc]
-    """Shown only on a terminal, and only for a download that takes a while."""
+    """This progress bar shows only on a terminal, and only for a download that takes a while."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options | {"disable": None, "delay": 2, "leave": False})
@@ -68,7 +68,7 @@ def _download(name: str, revision: str | None, local_files_only: bool) -> Snapsh
 
 @contextlib.contextmanager
 def loading(snapshot: Snapshot) -> Iterator[None]:
-    """Turns whatever a broken or unsuitable model raises into one error that names it."""
+    """Turn whatever a broken or unsuitable model raises into one error that names it."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -86,7 +86,7 @@ def loading(snapshot: Snapshot) -> Iterator[None]:
 
 
 def _needs_own_code(folder: Path) -> bool:
-    """Such a model may call itself a BERT, and transformers would then quietly run it as one."""
+    """Say whether a model has code of its own. If it calls itself a BERT, it would run as one."""
     config = read_config(folder / "config.json")
     classes = config.get("architectures") or []
     return bool(config.get("auto_map")) and not all(hasattr(transformers, c) for c in classes)
@@ -106,7 +106,7 @@ def read_config(path: Path) -> Any:
 def load_network(
     snapshot: Snapshot, auto_class: Any, optional: Sequence[str] = ()
 ) -> tuple[Any, list[torch.Tensor]]:
-    """The network, and those of its weights that came from the files and not from chance."""
+    """Give the network, and those of its weights that came from the files and not from chance."""
     network, report = auto_class.from_pretrained(
         snapshot.folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
     )

@@ -26,6 +26,16 @@ for variable in [name for name in os.environ if name.startswith("EVERLEARN_")]:
         del os.environ[variable]
 os.environ["EVERLEARN_THREADS"] = "1"
 
+_SERVERS = {"daemon", "daemons", "make_daemon", "kafka_address", "shared_broker", "make_cluster"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that asks for a server is an integration test, without saying so."""
+    for item in items:
+        if _SERVERS.intersection(item.fixturenames) or item.path.parent.name == "deploy":
+            item.add_marker("integration")
+
 
 @pytest.fixture
 def make_engine(tmp_path):

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from everlearn.daemon.cli import app
-from everlearn.daemon.config import load_settings, setting_names
-from everlearn.daemon.metrics import Metrics
+from everlearn.daemon.observe.metrics import Metrics
+from everlearn.daemon.settings.loading import load_settings, setting_names
 from support.daemon import run_cli
+from support.data import clusters, queries
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def page(name):
@@ -45,6 +46,30 @@ def test_links_lead_somewhere(path):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_files_that_a_page_names_exist(path):
+    named = re.findall(r"[ `]((?:daemon|memory|models|bench|tests)/[\w/.]*[\w/])", path.read_text())
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_learner_and_the_job_of_the_contributing_page_work(monkeypatch, make_engine, caplog):
+    found = {}
+    for code in re.findall(r"```python\n(.*?)```", page("CONTRIBUTING.md"), re.DOTALL):
+        exec(code, found)
+    learner, job = found["Nearest"], found["LabelReport"]
+    own_jobs = learner.jobs
+    learner.jobs = lambda self, *given: [*own_jobs(self, *given), job(self.memory.labels)]
+    monkeypatch.setattr("everlearn.daemon.model.learners.Knn", learner)
+    engine = make_engine(learner={"kind": "knn"})
+    engine.learn(clusters(40))
+    assert not engine.status()["idle"]
+    with caplog.at_level("INFO"):
+        engine.settle()
+    assert engine.predict(queries(1, spread=0)[0])["label"] == "c0"
+    assert caplog.messages.count("There are 4 labels.") == 1
+
+
+@pytest.mark.integration
 def test_the_readmes_python_runs(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", page("README.md"), re.DOTALL)
     output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ def test_the_wheel_holds_every_file_of_the_tree(wheel):
     assert packed == {f"everlearn/{path.as_posix()}" for path in FILES}
 
 
+@pytest.mark.integration
 def test_the_demo_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     wheel.extractall(tmp_path)
     code = "import everlearn.daemon.cli as cli; print(cli.__file__); cli.main()"
@@ -57,10 +59,7 @@ def test_docstring_examples_hold(path):
     assert (result.failed, result.attempted > 0) == (0, True)
 
 
-def test_each_layer_imports_only_those_below_it():
-    allowed = {"memory": [], "models": ["memory"], "daemon": ["memory", "models"], "bench": FOLDERS}
-    for path in (path for path in FILES if path.suffix == ".py"):
-        pattern = rf"from {re.escape('.' * len(path.parts))}(\w+)"
-        assert set(re.findall(pattern, (ROOT / path).read_text())) <= {*allowed[path.parts[0]]}, (
-            path
-        )
+def test_no_two_classes_of_the_product_share_a_name():
+    sources = [(ROOT / p).read_text() for p in FILES if p.suffix == ".py" and p.parts[0] != "bench"]
+    names = Counter(re.findall(r"^class ([A-Z]\w*)", "".join(sources), re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from ...daemon import terminal
 from ...daemon.cli import options as shared
-from ...daemon.cli import output
 from .. import options
 from ..errors import BenchError
 
@@ -44,9 +44,7 @@ def consistency(
     pairs: shared.Set = None,
 ) -> None:
     """Measure what pi and temporal gain from unlabelled images."""
-    chosen = options.names(learners)
-    if unknown := [name for name in chosen if name not in _LEARNERS]:
-        raise BenchError(f"There is no learner {unknown[0]!r}. Choose from {', '.join(_LEARNERS)}.")
+    chosen = options.learners_among(learners, _LEARNERS)
     if stream and tensorboard:
         raise BenchError("--tensorboard logs epochs, and --stream has none. Leave one out.")
     settings = shared.settings_from(config, pairs, {})
@@ -56,13 +54,9 @@ def consistency(
     from . import logs, report
     from .runs import Runs
 
+    set_name, changes = Path(data).name, changes or []
     plan = [
-        (
-            learner,
-            _protocol(
-                preset, Path(data).name, learner, [f"random_labels={share}", *(changes or [])]
-            ),
-        )
+        (learner, _protocol(preset, set_name, learner, [f"random_labels={share}", *changes]))
         for share in options.names(random_labels)
         for learner in chosen
     ]
@@ -76,10 +70,8 @@ def consistency(
     dumped = [result.model_dump() for result in results]
     write_report(settings, out / "results.json", data=runs.data.name, stream=stream, runs=dumped)
     report.write_plot(name, results, "Examples" if stream else "Epochs", out / "curves.png")
-    output.say(f"Wrote {out / 'results.json'} and {out / 'curves.png'}.")
-    for table in report.tables(name, results):
-        output.out.print()
-        output.out.print(table)
+    terminal.say(f"Wrote {out / 'results.json'} and {out / 'curves.png'}.")
+    terminal.print_tables(report.tables(name, results))
 
 
 def _protocol(size: "Size", data: str, learner: str, changes: list[str]) -> "Protocol":

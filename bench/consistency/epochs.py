@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...daemon.cli import output
-from ...memory.checkpoints import read_checkpoint, write_checkpoint
+from ...daemon import terminal
 from ...memory.errors import StateError
+from ...memory.folder.checkpoints import read_checkpoint, write_checkpoint
+from ...memory.job import run_steps
 from ...models.learners.consistency.model import (
     Batch,
+    ConsistencyModel,
     Losses,
     Method,
-    Model,
     Pace,
     ramp_down,
     ramp_up,
@@ -44,7 +45,7 @@ class Epoch(NamedTuple):
 
 
 def pace_at(epoch: int, protocol: Protocol) -> Pace:
-    """For an epoch counted from 0."""
+    """Give the pace of an epoch, counted from 0."""
     done = epoch / protocol.epochs
     up = ramp_up(done / protocol.ramp_up) if protocol.ramp_up else 1
     down = ramp_down(1 - (1 - done) / protocol.ramp_down) if protocol.ramp_down else 1
@@ -53,7 +54,7 @@ def pace_at(epoch: int, protocol: Protocol) -> Pace:
 
 
 def batches(total: int, protocol: Protocol, generator: np.random.Generator) -> list[Rows]:
-    """One epoch's rows, of which the first `protocol.labels` are the labelled ones.
+    """Give one epoch's rows, of which the first `protocol.labels` are the labelled ones.
 
     With a fixed share, an epoch is one pass over the unlabelled rows, and the labelled ones go
     round as often as that takes.
@@ -88,7 +89,7 @@ class Training:
         channels = self._inputs.shape[1]
         network = ConvNet(channels, protocol.width, seed, protocol.shift, protocol.flip)
         method: Method = "temporal" if learner == "temporal" else "pi"
-        self.model = Model(network, method, device, seed)
+        self.model = ConsistencyModel(network, method, device, seed)
         for _ in data.classes:
             self.model.add_output()
         self.curve: list[Point] = []
@@ -101,7 +102,7 @@ class Training:
             raise BenchError(f"{checkpoint.parent} cannot be made: {error.strerror}.") from error
 
     def epochs(self) -> Iterator[Epoch]:
-        """Trains those that are left."""
+        """Train those that are left."""
         clock = time.process_time if self._device.type == "cpu" else time.perf_counter
         for epoch in range(len(self.curve), self._protocol.epochs):
             pace, started = pace_at(epoch, self._protocol), clock()
@@ -120,7 +121,7 @@ class Training:
         return float(np.mean(guesses.cpu().numpy() != images.targets))
 
     def _calibrate(self) -> None:
-        """On images that the learner trains on, so the baseline sees no unlabelled one."""
+        """Calibrate on images that are trained on, so the baseline sees no unlabelled one."""
         count = len(self._inputs) if self._protocol.weight else self._protocol.labels
         rows = np.random.default_rng(self._seed).permutation(count)[:_CALIBRATION]
         self.model.network.calibrate(self._inputs[rows], momentum=0)
@@ -142,12 +143,7 @@ class Training:
     def _step(self, batch: Batch, pace: Pace) -> Losses:
         if self._protocol.momentum is not None:
             pace = pace._replace(momentum=warmed(self._protocol.momentum, self.model.steps))
-        passes = self.model.step(batch, pace)
-        try:
-            while True:
-                next(passes)
-        except StopIteration as end:
-            losses: Losses = end.value
+        losses = run_steps(self.model.step(batch, pace))
         if math.isnan(losses.supervised):
             raise BenchError("Training has diverged. Pass a lower --protocol learning_rate=...")
         return losses
@@ -156,7 +152,7 @@ class Training:
         try:
             tensors, facts = read_checkpoint(self._checkpoint)
         except StateError as error:
-            output.warn(f"{error} The run starts again.")
+            terminal.warn(f"{error} The run starts again.")
             return
         self.model.restore(tensors)
         self.curve = [Point(**each) for each in facts["curve"]]

@@ -10,7 +10,7 @@ Size = Literal["small", "paper"]
 
 
 class Protocol(Section):
-    """The defaults are the `small` preset."""
+    """A protocol is the values that shape a run. The defaults are the `small` preset."""
 
     labels: PositiveInt = 100
     unlabeled: NonNegativeInt | None = 4000  # None is all that are left

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 from rich.table import Table
 
-from ...daemon.cli import output
-from ...daemon.logs import printable
+from ...daemon import terminal
+from ...daemon.observe.logs import printable
 from ..plots import DPI, STYLE
 from ..results import Spread
 from ..storage import replacing
@@ -23,7 +23,7 @@ _TICKS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 
 
 def _grouped(results: Sequence[Result]) -> dict[float, dict[str, list[Result]]]:
-    """The seeds' results, by the share of random labels and then by learner."""
+    """Give the seeds' results, by the share of random labels and then by learner."""
     groups: dict[float, dict[str, list[Result]]] = {}
     for each in results:
         groups.setdefault(each.protocol.random_labels, {}).setdefault(each.learner, []).append(each)
@@ -39,7 +39,7 @@ def tables(name: str, results: Sequence[Result]) -> list[Table]:
     cost = "ms a step" if results[0].steps else "CPU seconds"
     headers = ["learner", f"{tested} error %", "error cut", cost]
     return [
-        output.table(
+        terminal.table(
             headers,
             [_row(runs, learners.get("supervised")) for runs in learners.values()],
             _title(name, share),
@@ -49,15 +49,11 @@ def tables(name: str, results: Sequence[Result]) -> list[Table]:
 
 
 def _row(runs: list[Result], baseline: list[Result] | None) -> list[str]:
-    mean, deviation = Spread.of(100 * run.error for run in runs)
-    before = fmean(100 * run.error for run in baseline) if baseline else 0
+    error = Spread.of(run.error for run in runs)
+    before = fmean(run.error for run in baseline) if baseline else 0
     cost = fmean(1000 * run.seconds / run.steps if run.steps else run.seconds for run in runs)
-    return [
-        runs[0].learner,
-        f"{mean:.2f}" + ("" if deviation is None else f" ± {deviation:.2f}"),
-        f"{1 - mean / before:.0%}" if before and runs is not baseline else "",
-        f"{cost:,.1f}",
-    ]
+    cut = f"{1 - error.mean / before:.0%}" if before and runs is not baseline else ""
+    return [runs[0].learner, error.percent(".2f"), cut, f"{cost:,.1f}"]
 
 
 def write_plot(name: str, results: Sequence[Result], along: str, path: Path) -> None:

@@ -1,19 +1,17 @@
 """Conducts runs, and keeps each so that a repeated command goes on where it stopped."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from ...daemon.cli import output
+from ...daemon import terminal
 from ...daemon.settings import Settings
 from ...models.device import choose_device, set_threads
 from ..datasets import Dataset
-from ..storage import fingerprint, replacing
+from ..storage import fingerprint, keep
 from .epochs import Training
 from .logs import Log
 from .protocol import Protocol
@@ -35,24 +33,15 @@ class Runs:
         facts = [self._source, self.stream, learner, protocol.model_dump(), seed]
         name = f"{learner}-{seed}-{fingerprint(facts)}"
         path = self.out / "runs" / f"{name}{'' if self.test else '-held-out'}.json"
-        with suppress(OSError, ValidationError):
-            return Result.model_validate_json(path.read_bytes())
-        with output.progress_bar() as bar:
-            task = bar.add_task(f"{learner}, seed {seed}", total=1)
+        return keep(Result, path, lambda: self._run(name, learner, protocol, seed))
 
-            def advance(share: float) -> None:
-                bar.advance(task, share)
-
-            if self.stream:
-                data = split(self.data, protocol, seed)
-                result = run_stream(
-                    learner, data, protocol, seed, self.settings, self.test, advance
-                )
-            else:
-                result = self._in_epochs(name, learner, protocol, seed, advance)
-        with replacing(path) as file:
-            file.write(result.model_dump_json().encode())
-        return result
+    def _run(self, name: str, learner: str, protocol: Protocol, seed: int) -> Result:
+        with terminal.progress_bar() as bar:
+            advance = partial(bar.advance, bar.add_task(f"{learner}, seed {seed}", total=1))
+            if not self.stream:
+                return self._in_epochs(name, learner, protocol, seed, advance)
+            data = split(self.data, protocol, seed)
+            return run_stream(learner, data, protocol, seed, self.settings, self.test, advance)
 
     @cached_property
     def _source(self) -> str:

@@ -27,7 +27,7 @@ class Split(NamedTuple):
 
 
 def split(data: Dataset, protocol: Protocol, seed: int) -> Split:
-    """The validation images are the same for every seed, and are never trained on."""
+    """Split a set. The validation images are the same for every seed, and never trained on."""
     classes = sorted({*data.train.labels, *data.test.labels})
     train, test = _images(data, data.train, classes), _images(data, data.test, classes)
     if train.pixels.shape[1:] != test.pixels.shape[1:]:

@@ -2,18 +2,17 @@
 
 import io
 import math
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...daemon.engine import Engine
+from ...daemon.calls import Calls
 from ...daemon.settings import Settings
 from ...models.learners.consistency.model import UNLABELED
 from ...models.learners.consistency.recipe import Recipe, labeled_slots
-from ..errors import BenchError
+from ..engines import learn_all, predict_all, scratch_engine
 from .protocol import Protocol
 from .results import Point, Result
 from .split import Images, Split, picture
@@ -31,7 +30,7 @@ def run_stream(
     test: bool,
     advance: Callable[[float], None],
 ) -> Result:
-    """Each example comes once, in a shuffled order."""
+    """Stream each example once through the engine, in a shuffled order."""
     options = _options(learner, data, protocol, seed)
     order = arrival_order(len(data.train.targets), protocol, seed)
     # An answer makes the engine train on a remainder, so the curve stops at whole batches.
@@ -39,14 +38,12 @@ def run_stream(
     arrivals = min(slots, protocol.batch_size - slots)
     stride = math.ceil(len(order) / _POINTS / arrivals) * arrivals
     curve, seconds = [], 0.0
-    machine: dict[str, Any] = {"device": settings.device, "threads": settings.threads}
-    with tempfile.TemporaryDirectory() as folder, Engine(folder, **options, **machine) as engine:
+    with scratch_engine(options, settings) as engine:
         for start in range(0, len(order), stride):
             rows = order[start : start + stride]
             events = [_event(data, row) for row in rows]
             started = time.process_time()
-            for rejection in engine.learn(events)["rejected"]:
-                raise BenchError(f"The engine refused an example: {rejection['message']}")
+            learn_all(engine, events)
             seconds += time.process_time() - started
             error = _error(engine, data.classes, data.validation)
             curve.append(Point(at=start + len(rows), validation_error=error))
@@ -67,7 +64,7 @@ def arrival_order(count: int, protocol: Protocol, seed: int) -> list[int]:
 
 
 def _options(learner: str, data: Split, protocol: Protocol, seed: int) -> dict[str, Any]:
-    """An example is replayed as often as the protocol has epochs, which gives as many steps."""
+    """Give the engine's settings. An example is replayed as often as the protocol has epochs."""
     count, height, width, channels = data.train.pixels.shape
     share = protocol.labeled_share or Recipe.labeled_share
     slots = labeled_slots(protocol.batch_size, share)
@@ -75,7 +72,6 @@ def _options(learner: str, data: Split, protocol: Protocol, seed: int) -> dict[s
     return {
         "task": "classify",
         "encoder": {"kind": "pixels", "resolution": max(height, width)},
-        "metrics": {"sample_rate": 0},
         "learner": {
             "kind": "temporal" if learner == "temporal" else "pi",
             "network": "conv",
@@ -102,14 +98,12 @@ def _png(images: Images, row: int) -> bytes:
     return file.getvalue()
 
 
-def _error(engine: Engine, classes: list[str], images: Images) -> float:
-    """An answer counts even where the learner would abstain."""
+def _error(engine: Calls, classes: list[str], images: Images) -> float:
+    """Measure the error. An answer counts even where the learner would abstain."""
     wrong, count = 0, len(images.targets)
     for start in range(0, count, _REQUESTS):
         rows = range(start, min(start + _REQUESTS, count))
-        replies = engine.predict([{"image": _png(images, row)} for row in rows], top_k=1)
-        for row, reply in zip(rows, replies, strict=True):
-            if "error" in reply:
-                raise BenchError(f"The engine refused a request: {reply['error']['message']}")
-            wrong += reply["label"] != classes[images.targets[row]]
+        replies = predict_all(engine, [{"image": _png(images, row)} for row in rows], top_k=1)
+        truths = (classes[images.targets[row]] for row in rows)
+        wrong += sum(reply["label"] != truth for reply, truth in zip(replies, truths, strict=True))
     return wrong / count

@@ -11,7 +11,7 @@ _CHUNK = 4096
 
 
 class Zca:
-    """Removes the correlation between pixels, while changing an image as little as it can."""
+    """This removes the correlation between pixels, while changing an image as little as it can."""
 
     def __init__(self, images: Tensor) -> None:
         rows = images.flatten(1)

@@ -42,7 +42,7 @@ class Contender(ABC):
     def start(
         self, options: Options, train: Part, seed: int, settings: Settings
     ) -> AbstractContextManager[Model]:
-        """`train` is given for its shape: the size of its vectors, and its set of labels."""
+        """Start a learner. `train` shows the size of its vectors, and its set of labels."""
 
 
 def grid(choices: Mapping[str, Sequence[Any]]) -> list[Options]:
@@ -50,7 +50,7 @@ def grid(choices: Mapping[str, Sequence[Any]]) -> list[Options]:
 
 
 def terms(text: str, bigrams: bool) -> list[str]:
-    """The features of the peers that read text.
+    """Give the features of the peers that read text.
 
     >>> terms("Card: not here", bigrams=True)
     ['card', 'not', 'here', 'card+not', 'not+here']

@@ -1,18 +1,14 @@
 """The daemon's learners, driven through `Engine` as a library user would drive them."""
 
 import itertools
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
+from ...daemon.calls import Calls
 from ...daemon.settings import Settings
 from ..datasets import Part
-from ..errors import BenchError
+from ..engines import learn_all, predict_all, scratch_engine
 from .base import Contender, Model, Options
-
-if TYPE_CHECKING:
-    from ...daemon.engine import Engine
 
 # Their labels do not depend on the memory, so searching one would only take time.
 _PARAMETRIC = ("ensemble", "tanh", "softmax")
@@ -37,40 +33,28 @@ class EngineLearner(Contender):
     def start(
         self, options: Options, train: Part, seed: int, settings: Settings
     ) -> Iterator[Model]:
-        from ...daemon.engine import Engine
-
         assert train.vectors is not None
         given = options | {
             "learner": options["learner"] | {"seed": seed},
             "encoder": {"kind": "vector", "dimensions": train.vectors.shape[1]},
-            "metrics": {"sample_rate": 0},
-            "device": settings.device,
-            "threads": settings.threads,
         }
-        with tempfile.TemporaryDirectory() as folder, Engine(folder, **given) as engine:
+        with scratch_engine(given, settings) as engine:
             yield _Running(engine)
 
 
 class _Running(Model):
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Calls) -> None:
         self._engine = engine
         self._ids = itertools.count()  # an example that is drawn twice is learned twice
 
     def learn(self, examples: Part) -> None:
         assert examples.vectors is not None
-        receipt = self._engine.learn(
-            {"id": str(next(self._ids)), "vector": vector, "label": label}
-            for vector, label in zip(examples.vectors, examples.labels, strict=True)
-        )
-        for rejection in receipt["rejected"]:
-            raise BenchError(f"The engine refused an example: {rejection['message']}")
+        rows = zip(examples.vectors, examples.labels, self._ids, strict=False)
+        learn_all(self._engine, ({"id": n, "vector": v, "label": label} for v, label, n in rows))
 
     def predict(self, examples: Part) -> list[str | None]:
         assert examples.vectors is not None
-        replies = self._engine.predict([{"vector": each} for each in examples.vectors], top_k=1)
-        for reply in replies:
-            if "error" in reply:
-                raise BenchError(f"The engine refused a request: {reply['error']['message']}")
+        replies = predict_all(self._engine, [{"vector": v} for v in examples.vectors], top_k=1)
         return [reply["label"] for reply in replies]
 
     def settle(self) -> None:

@@ -2,5 +2,3 @@
 
 from .base import Dataset, Part
 from .catalog import load
-
-__all__ = ["Dataset", "Part", "load"]

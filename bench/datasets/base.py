@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...memory.events import Input
+from ...memory.ledger import Input
 from ..errors import DataError
 
 Rows = NDArray[np.int64]
@@ -26,7 +26,7 @@ class Part:
 
     @classmethod
     def of(cls, inputs: Sequence[Input], labels: Sequence[str]) -> Self:
-        """From inputs that the daemon's parser has checked."""
+        """Make a part of inputs that the daemon's parser has checked."""
         values = [
             (each.payload or np.asarray(each.value)) if each.field == "image" else each.value
             for each in inputs
@@ -48,7 +48,7 @@ class Part:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the inputs, in order."""
+        """Give a hash of the inputs, in order."""
         digest = hashlib.sha256()
         for value in self.inputs:
             if isinstance(value, np.ndarray):
@@ -84,7 +84,7 @@ def join(sets: Sequence[Dataset]) -> Dataset:
 
 
 def spread(labels: Sequence[str]) -> Rows:
-    """A fixed random order of rows, of which any beginning has the labels in proportion."""
+    """Give a fixed random order of rows, of which any beginning has the labels in proportion."""
     generator = np.random.default_rng(0)
     classes = np.unique(labels, return_inverse=True)[1]
     places = np.empty(len(labels))

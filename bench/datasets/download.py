@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import httpx
 
-from ...daemon.cli.output import progress_bar
+from ...daemon.terminal import progress_bar
 from ..errors import DataError
 from ..storage import replacing
 
@@ -23,7 +23,7 @@ class Remote(NamedTuple):
 
 
 def download(remote: Remote, folder: Path) -> None:
-    """A file that is already there is fetched again only if it is damaged."""
+    """Download a file. One that is already there is fetched again only if it is damaged."""
     path = folder / remote.name
     if path.is_file():
         with path.open("rb") as stored:

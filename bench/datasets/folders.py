@@ -7,7 +7,7 @@ import numpy as np
 from ...daemon.demo.data import labeled_example
 from ...daemon.errors import RequestError
 from ...daemon.files import FileError, read_rows
-from ...daemon.messages import Parser
+from ...daemon.protocol.parser import Parser
 from ...daemon.settings import LimitSettings
 from ..errors import DataError
 from .base import Dataset, Part
@@ -40,7 +40,7 @@ def _read(folder: Path, name: str) -> tuple[str, Part]:
 
 
 def _rows(path: Path) -> tuple[str, Part]:
-    """A bad row is an error: to skip it would quietly change what is measured."""
+    """Read a file's examples. A bad row is an error, as skipping it would change the measure."""
     parser = Parser(None, LimitSettings())
     inputs, labels = [], []
     for row in read_rows(path, need_label=True):

@@ -1,5 +1,6 @@
 """The public sets, in their publishers' formats."""
 
+import csv
 import gzip
 import io
 import json
@@ -19,13 +20,6 @@ from ..errors import DataError
 from .base import Dataset, Part
 from .download import Remote
 from .folders import read_folder
-
-_BANKING = "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets/master/banking_data"
-_CLINC = "https://raw.githubusercontent.com/clinc/oos-eval/828f8093932c8fe6ca7936c3d2e52903b1c523de"
-_MNIST = "https://storage.googleapis.com/cvdf-datasets/mnist"
-_CIFAR = "https://www.cs.toronto.edu/~kriz"
-_SVHN = "http://ufldl.stanford.edu/housenumbers"
-_OMNIGLOT = "https://github.com/brendenlake/omniglot/raw/master/python"
 
 _IDX_BYTES = b"\0\0\x08"
 _CIFAR_SHAPE = (3, 32, 32)
@@ -67,7 +61,7 @@ def _mnist(folder: Path) -> Dataset:
 
 
 def _omniglot(folder: Path) -> Dataset:
-    """At MNIST's size, and in its white ink on black."""
+    """Read Omniglot at MNIST's size, and in its white ink on black."""
 
     def part(name: str) -> Part:
         images, labels = [], []
@@ -91,7 +85,7 @@ def _members(path: Path) -> dict[str, bytes]:
 
 
 def _cifar_part(content: bytes, names: bytes, label_bytes: int) -> Part:
-    """Each record has its labels, the finest last, and then three planes of colour."""
+    """Read CIFAR's records. Each has its labels, the finest last, then three planes of colour."""
     records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + math.prod(_CIFAR_SHAPE))
     images = records[:, label_bytes:].reshape(-1, *_CIFAR_SHAPE).transpose(0, 2, 3, 1)
     classes = names.decode().split()
@@ -141,92 +135,17 @@ def _svhn(folder: Path) -> Dataset:
     return Dataset("svhn", "image", part("train_32x32.mat"), part("test_32x32.mat"))
 
 
+_READERS = {
+    "banking77": read_folder,
+    "clinc150": _clinc,
+    "mnist": _mnist,
+    "omniglot": _omniglot,
+    "cifar10": _cifar10,
+    "cifar100": _cifar100,
+    "svhn": _svhn,
+}
+_SOURCES = list(csv.reader(Path(__file__).with_name("sources.csv").read_text().splitlines()))
 PUBLIC = {
-    "banking77": PublicSet(
-        read_folder,
-        [
-            Remote(
-                f"{_BANKING}/train.csv",
-                "b06e26ac675513959a63135f11b94ea7786ed02da65db93a5650d8838cbc664b",
-            ),
-            Remote(
-                f"{_BANKING}/test.csv",
-                "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d",
-            ),
-        ],
-    ),
-    "clinc150": PublicSet(
-        _clinc,
-        [
-            Remote(
-                f"{_CLINC}/data/data_full.json",
-                "36923c3705a59e08fe9c3883d8bc2dd966ef93e22cb78ac41171782a698d56e0",
-            )
-        ],
-    ),
-    "mnist": PublicSet(
-        _mnist,
-        [
-            Remote(
-                f"{_MNIST}/train-images-idx3-ubyte.gz",
-                "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
-            ),
-            Remote(
-                f"{_MNIST}/train-labels-idx1-ubyte.gz",
-                "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
-            ),
-            Remote(
-                f"{_MNIST}/t10k-images-idx3-ubyte.gz",
-                "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
-            ),
-            Remote(
-                f"{_MNIST}/t10k-labels-idx1-ubyte.gz",
-                "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
-            ),
-        ],
-    ),
-    "omniglot": PublicSet(
-        _omniglot,
-        [
-            Remote(
-                f"{_OMNIGLOT}/images_background.zip",
-                "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640",
-            ),
-            Remote(
-                f"{_OMNIGLOT}/images_evaluation.zip",
-                "1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee",
-            ),
-        ],
-    ),
-    "cifar10": PublicSet(
-        _cifar10,
-        [
-            Remote(
-                f"{_CIFAR}/cifar-10-binary.tar.gz",
-                "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
-            )
-        ],
-    ),
-    "cifar100": PublicSet(
-        _cifar100,
-        [
-            Remote(
-                f"{_CIFAR}/cifar-100-binary.tar.gz",
-                "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
-            )
-        ],
-    ),
-    "svhn": PublicSet(
-        _svhn,
-        [
-            Remote(
-                f"{_SVHN}/train_32x32.mat",
-                "435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
-            ),
-            Remote(
-                f"{_SVHN}/test_32x32.mat",
-                "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
-            ),
-        ],
-    ),
+    name: PublicSet(read, [Remote(url, sha256) for of, url, sha256 in _SOURCES if of == name])
+    for name, read in _READERS.items()
 }

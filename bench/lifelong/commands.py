@@ -1,15 +1,13 @@
 """`everlearn-bench text-stream` and `everlearn-bench qa-stream`."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from ...daemon import terminal
 from ...daemon.cli import options as shared
-from ...daemon.cli import output
 from .. import options
-from ..errors import BenchError
 
 if TYPE_CHECKING:
     from ...daemon.settings import Settings
@@ -51,7 +49,7 @@ def text_stream(
     from .streams import Sample
     from .texts import text_streams
 
-    chosen, size = _chosen(learners, _TEXT_LEARNERS), TEXT[preset]
+    chosen, size = options.learners_among(learners, _TEXT_LEARNERS), TEXT[preset]
     settings = shared.settings_from(config, pairs, {"task": "classify", "learner.kind": "mbpa++"})
     sample = Sample(train_rows or size.train_rows, test_rows or size.test_rows, held_out)
     streams = text_streams(options.names(orders), sample)
@@ -86,19 +84,12 @@ def qa_stream(
     from .runs import Runs, Timing
     from .streams import Sample
 
-    chosen, size = _chosen(learners, _QA_LEARNERS), QUESTIONS[preset]
+    chosen, size = options.learners_among(learners, _QA_LEARNERS), QUESTIONS[preset]
     settings = shared.settings_from(config, pairs, {"task": "qa", "learner.kind": "mbpa++"})
     sample = Sample(train_rows or size.train_rows, test_rows or size.test_rows, held_out)
     streams = question_streams(domains, sample, max_context or size.max_context)
     runs = Runs(streams, size.under(settings), seed, Timing(rounds, retime), out)
     _conduct(runs, chosen, streams, held_out, settings, out)
-
-
-def _chosen(learners: str, known: Collection[str]) -> list[str]:
-    names = options.names(learners)
-    if unknown := [name for name in names if name not in known]:
-        raise BenchError(f"There is no learner {unknown[0]!r}. Choose from {', '.join(known)}.")
-    return names
 
 
 def _conduct(
@@ -113,10 +104,8 @@ def _conduct(
 
     tested = "held out" if held_out else "to test on"
     for name, train, test in streams.domains:
-        output.say(f"{name}: {len(train):,} rows to learn, {len(test):,} {tested}.")
+        terminal.say(f"{name}: {len(train):,} rows to learn, {len(test):,} {tested}.")
     results = list(runs.results(learners))
     write_json(results, streams, held_out, settings, out / "results.json")
-    output.say(f"Wrote {out / 'results.json'}.")
-    for table in tables(results, streams):
-        output.out.print()
-        output.out.print(table)
+    terminal.say(f"Wrote {out / 'results.json'}.")
+    terminal.print_tables(tables(results, streams))

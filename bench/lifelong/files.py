@@ -15,7 +15,7 @@ from ..errors import DataError
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """A file that cannot be read or decoded, at any point, is a `DataError`."""
+    """Open a text file. If it cannot be read or decoded, at any point, that is a `DataError`."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as opened:
             data = cast(BinaryIO, opened)

@@ -17,7 +17,7 @@ class Preset(NamedTuple):
     max_context: int | None = None  # characters
 
     def under(self, settings: Settings) -> Options:
-        """These options, except where the user has chosen otherwise."""
+        """Give these options, except where the user has chosen otherwise."""
         sections = ("encoder", "learner", "memory")
         chosen = settings.model_dump(mode="json", include={*sections}, exclude_unset=True)
         merged = {name: self.options.get(name, {}) | chosen.get(name, {}) for name in sections}

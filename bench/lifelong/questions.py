@@ -47,7 +47,7 @@ class _Squad(BaseModel):
 
 
 def question_streams(names: Sequence[str], sample: Sample, max_context: int | None) -> Streams:
-    """The domains come in the order of `names`."""
+    """Read the domains, in the order of `names`."""
     domains = [sample.draw(_domain(name, max_context), "context") for name in names]
     order = [domain.name for domain in domains]
     if len(set(order)) < len(order):
@@ -95,7 +95,7 @@ def _questions(path: Path) -> Iterator[tuple[str, _Question]]:
 
 
 def _values(path: Path) -> Iterator[object]:
-    """Each JSON value of a file, whether it has one, an array of them, or one on each line."""
+    """Give each JSON value of a file, whether it has one, an array of them, or one on each line."""
     with open_text(path) as file:
         content = file.read()
     decoder, at = json.JSONDecoder(), 0

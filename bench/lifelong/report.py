@@ -6,8 +6,8 @@ from statistics import fmean
 
 from rich.table import Table
 
-from ...daemon.cli.output import table
 from ...daemon.settings import Settings
+from ...daemon.terminal import table
 from ..report import write_report
 from .results import Result
 from .streams import Streams
@@ -27,7 +27,7 @@ def write_json(
 
 
 def tables(results: Sequence[Result], streams: Streams) -> Iterator[Table]:
-    """One for each figure, and then one of the times."""
+    """Make a table for each figure, and then one of the times."""
     names = [domain.name for domain in streams.domains]
     for figure in streams.figures:
         rows = [[*_who(result), *_scores(result, figure)] for result in results]

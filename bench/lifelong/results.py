@@ -8,7 +8,7 @@ from pydantic import BaseModel, computed_field
 
 
 class Cost(BaseModel):
-    """Seconds. `cpu` is this process's, summed over its threads."""
+    """A cost is in seconds. `cpu` is this process's, summed over its threads."""
 
     cpu: float
     wall: float

@@ -8,29 +8,23 @@ from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
-
-from ...daemon.calls import Reply
-from ...daemon.cli.output import err, percent, progress_bar
+from ...daemon.calls import Calls, Reply
+from ...daemon.terminal import err, percent, progress_bar
+from ..engines import learn_all, open_engine, predict_all
 from ..errors import BenchError
-from ..storage import fingerprint, replacing
+from ..storage import fingerprint, keep
 from .presets import Options
 from .results import Cost, Marks, Result
 from .streams import Example, Streams
-
-if TYPE_CHECKING:
-    from ...daemon.engine import Engine
-
-Kept = TypeVar("Kept", bound=BaseModel)
 
 _CHUNK = 256  # examples or requests in a call
 _NO_DEADLINE = 86_400  # seconds
 
 
 class Learner(NamedTuple):
-    """Adaptation changes no state, so two learners that differ only in it share one training."""
+    """This names a learner to run. Two that differ only in adaptation share one training."""
 
     kind: str  # the engine's learner
     adapt: bool | None  # None where the kind has its own way
@@ -73,15 +67,15 @@ class Runs:
         trained = fingerprint([stream, _for_training(options), version("everlearn")])
         asked = [trained, learner.adapt, options["learner"] if learner.adapt else None]
         folder = self._out / "states" / trained
-        start = partial(_open, folder, options)
+        start = partial(open_engine, folder, options)
 
         # The record lies in the state folder, so that deleting a state has it made again.
         train = partial(_train, folder, options, stream, title)
-        training = _keep(Cost, folder / "trained.json", train)
+        training = keep(Cost, folder / "trained.json", train)
         with ExitStack() as stack:
             engine = cache(lambda: stack.enter_context(start()))
             tests = {
-                domain.name: _keep(
+                domain.name: keep(
                     Marks,
                     self._path(asked, domain.test),
                     partial(self._test, engine, domain.test, learner.adapt),
@@ -93,7 +87,7 @@ class Runs:
             for at in range(self._timing.rounds)
         ]
         time_cold = partial(_time_cold, start, rounds, domains[0].train[0], learner.adapt)
-        cold = _keep(Cost, self._path(asked, "cold", rounds), time_cold, self._timing.afresh)
+        cold = keep(Cost, self._path(asked, "cold", rounds), time_cold, self._timing.afresh)
 
         result = Result(
             order=order, learner=name, options=options, training=training, cold=cold, tests=tests
@@ -120,7 +114,7 @@ class Runs:
         return self._streams.examples(names, self._seed, mixed=True)
 
     def _test(
-        self, engine: Callable[[], "Engine"], examples: Sequence[Example], adapt: bool | None
+        self, engine: Callable[[], Calls], examples: Sequence[Example], adapt: bool | None
     ) -> Marks:
         opened = engine()
         watch = _Watch()
@@ -145,7 +139,7 @@ class _Watch:
 
 
 def _for_training(options: Options) -> Options:
-    """Without what matters only to adaptation, so that a new rate needs no new training."""
+    """Drop the options that matter only to adaptation, so that a new rate needs no training."""
     learner = {
         name: value
         for name, value in options["learner"].items()
@@ -154,46 +148,33 @@ def _for_training(options: Options) -> Options:
     return options | {"learner": learner}
 
 
-def _open(folder: Path, options: Options) -> "Engine":
-    from ...daemon.engine import Engine
-
-    return Engine(folder, **options)
-
-
 def _train(folder: Path, options: Options, stream: Sequence[Example], title: str) -> Cost:
-    """From the start: half a state would catch up with later examples already in its memory."""
+    """Train from the start: half a state would catch up with later examples in its memory."""
     shutil.rmtree(folder, ignore_errors=True)
-    with _open(folder, options) as engine, progress_bar() as bar:
+    with open_engine(folder, options) as engine, progress_bar() as bar:
         watch = _Watch()
         for at in bar.track(range(0, len(stream), _CHUNK), description=title):
-            receipt = engine.learn(
-                {"id": str(number), **example.request, **example.target}
-                for number, example in enumerate(stream[at : at + _CHUNK], at)
-            )
-            for rejection in receipt["rejected"]:
-                raise BenchError(f"The engine refused an example: {rejection['message']}")
+            numbered = enumerate(stream[at : at + _CHUNK], at)
+            learn_all(engine, ({"id": str(n), **e.request, **e.target} for n, e in numbered))
         engine.settle()
         return watch.read()
 
 
-def _ask(engine: "Engine", examples: Sequence[Example], adapt: bool | None) -> list[Reply]:
+def _ask(engine: Calls, examples: Sequence[Example], adapt: bool | None) -> list[Reply]:
     fields = {} if adapt is None else {"adapt": adapt}
-    replies = engine.predict([example.request for example in examples], **fields)
-    for reply in replies:
-        if "error" in reply:
-            raise BenchError(f"The engine refused a request: {reply['error']['message']}")
-        if adapt is not None and reply["adapted"] != adapt:
-            raise BenchError(f"A request had adapt={adapt}, but its reply says otherwise.")
+    replies = predict_all(engine, [example.request for example in examples], **fields)
+    if adapt is not None and any(reply["adapted"] != adapt for reply in replies):
+        raise BenchError(f"A request had adapt={adapt}, but its reply says otherwise.")
     return replies
 
 
 def _time_cold(
-    start: Callable[[], "Engine"],
+    start: Callable[[], Calls],
     rounds: Sequence[Sequence[Example]],
     warm_up: Example,
     adapt: bool | None,
 ) -> Cost:
-    """Opening empties the cache of neighbours, and requests of different domains share few."""
+    """Time requests on an engine just opened, whose cache of neighbours is empty."""
     costs = []
     for examples in rounds:
         with start() as engine:
@@ -203,15 +184,3 @@ def _time_cold(
                 _ask(engine, [example], adapt)
                 costs.append(watch.read())
     return Cost(cpu=fmean(cost.cpu for cost in costs), wall=fmean(cost.wall for cost in costs))
-
-
-def _keep(kind: type[Kept], path: Path, make: Callable[[], Kept], afresh: bool = False) -> Kept:
-    if not afresh:
-        try:
-            return kind.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            pass
-    result = make()
-    with replacing(path) as file:
-        file.write(result.model_dump_json().encode())
-    return result

@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     held_out: bool = False  # test on training rows that the stream leaves out
 
     def draw(self, whole: Domain, source: str) -> Domain:
-        """The first rows. No held-out row has the same `source` field as a learned one."""
+        """Give the first rows. No held-out row has the same `source` field as a learned one."""
         train, test = whole.train[: self.train_rows], whole.test
         if self.held_out:
             learned = {example.request[source] for example in train}
@@ -61,7 +61,7 @@ def shuffled(examples: Sequence[Example], seed: int | str) -> list[Example]:
 
 
 def find_folder(names: Iterable[str]) -> Path | None:
-    """The first of these that is a folder, under EVERLEARN_DATA_DIR or else as a path."""
+    """Give the first of these that is a folder, under EVERLEARN_DATA_DIR or else as a path."""
     root = os.environ.get("EVERLEARN_DATA_DIR")
     if root and not Path(root).is_dir():
         raise DataError(f"EVERLEARN_DATA_DIR is {root}, which is not a folder.")

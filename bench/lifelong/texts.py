@@ -45,7 +45,7 @@ def text_streams(orders: Sequence[str], sample: Sample) -> Streams:
 
 
 def read_parts(folder: Path) -> tuple[Part, Part]:
-    """The train and test files: the publisher's, or any that the rest of the bench reads."""
+    """Give the train and test files: the publisher's, or any that the rest of the bench reads."""
     train, test = folder / "train.csv", folder / "test.csv"
     if train.exists() and _delimiter(train):
         return read_numbered(train), read_numbered(test)
@@ -77,7 +77,7 @@ def read_numbered(path: Path) -> Part:
 
 
 def _delimiter(path: Path) -> str | None:
-    """None unless the file begins with a class number."""
+    """Find the delimiter, or give None unless the file begins with a class number."""
     with open_text(path) as file:
         found = _NUMBERED_ROW.match(file.read(_HEAD_CHARS))
     return found[1] if found else None
@@ -105,7 +105,7 @@ def _domain(name: str, folder: Path, sample: Sample) -> Domain:
 
 
 def _label(name: str, label: str) -> str:
-    """The two sets of ratings share their labels, and no other sets do.
+    """Name a set's label. The two sets of ratings share their labels, and no other sets do.
 
     >>> _label("yelp", "2"), _label("amazon", "2 stars"), _label("ag_news", "2")
     ('stars/2', 'stars/2', 'ag_news/2')

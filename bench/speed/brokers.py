@@ -9,9 +9,7 @@ from pathlib import Path
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
-from ...daemon.kafka.clients import Clients
-from ...daemon.kafka.failures import ServiceError
-from ...daemon.kafka.topics import ensure_topics
+from ...daemon.kafka.client import Clients, ServiceError, ensure_topics
 from .. import apache_kafka
 from ..daemon import isolated_settings
 from ..errors import BenchError

@@ -23,7 +23,7 @@ _EXAMPLES, _QUERIES = 1, 2  # streams of random numbers
 
 
 class Clusters:
-    """Any row is the same in whatever range it is asked for, so none has to be kept."""
+    """This makes vectors. A row is the same in any range it is asked for, so none is kept."""
 
     def __init__(self) -> None:
         random = np.random.default_rng(0)
@@ -41,11 +41,11 @@ class Clusters:
         self._shares = weights / weights.sum()
 
     def examples(self, start: int, stop: int) -> tuple[Vectors, Ints]:
-        """The vectors of these rows, and their classes."""
+        """Give the vectors of these rows, and their classes."""
         return self._rows(_EXAMPLES, start, stop)
 
     def queries(self, count: int) -> Vectors:
-        """From the same clusters, and never learned."""
+        """Draw vectors from the same clusters, which are never learned."""
         return self._rows(_QUERIES, 0, count)[0]
 
     def messages(self, start: int, stop: int, packed: bool = False) -> Iterator[bytes]:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from ...daemon import terminal
 from ...daemon.cli import options as shared
-from ...daemon.cli import output
 from ...daemon.errors import EverlearnError
 from ..errors import BenchError
 from .figures import Figure, Missing
@@ -70,22 +70,22 @@ def speed(
         Part.SCALE: lambda: scale.measure(trial, memories, queries),
         Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
     }
-    output.say(report.describe(trial))
+    terminal.say(report.describe(trial))
     results: dict[str, list[Figure]] = {}
     failures = []
     for part in dict.fromkeys(parts or Part):
         started = time.monotonic()
         try:
-            with output.err.status(f"Measuring {part}", refresh_per_second=1):
+            with terminal.err.status(f"Measuring {part}", refresh_per_second=1):
                 results[part] = measures[part]()
         except EverlearnError as error:  # the other parts may still be worth their minutes
             results[part] = [Figure("The part failed", Missing(str(error)))]
             failures.append(f"The part {part} failed. {error}")
         report.write(trial, results)
         title = f"{part}, measured in {time.monotonic() - started:,.0f} s"
-        output.out.print()
-        output.out.print(output.table(report.HEADERS, map(report.cells, results[part]), title))
-    output.say(f"Wrote {out / 'results.json'} and {out / 'results.md'}.")
+        terminal.out.print()
+        terminal.out.print(terminal.table(report.HEADERS, map(report.cells, results[part]), title))
+    terminal.say(f"Wrote {out / 'results.json'} and {out / 'results.md'}.")
     if failures:
         raise BenchError("\n".join(failures))
 

@@ -23,7 +23,7 @@ class Text(NamedTuple):
 
 
 class Corpus:
-    """`train` is what is timed. `warm` and `queries` come from the test set."""
+    """This holds the texts. `train` is timed; `warm` and `queries` come from the test set."""
 
     def __init__(self, name: str, limit: int | None) -> None:
         data = load(name)

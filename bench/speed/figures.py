@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class Missing(NamedTuple):
-    """Stands in for a measurement that could not be taken."""
+    """This stands in for a measurement that could not be taken."""
 
     reason: str
 
@@ -36,10 +36,8 @@ class Figure:
 
 
 def ratio(name: str, top: Value, bottom: Value, goal: Goal | None = None, note: str = "") -> Figure:
-    if isinstance(top, Missing):
-        return Figure(name, top, "times", goal)
-    if isinstance(bottom, Missing):
-        return Figure(name, bottom, "times", goal)
+    if isinstance(top, Missing) or isinstance(bottom, Missing):
+        return Figure(name, top if isinstance(top, Missing) else bottom, "times", goal)
     return Figure(name, top / bottom, "times", goal, note)
 
 

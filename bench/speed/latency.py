@@ -66,7 +66,7 @@ def _requests(texts: Sequence[Text], adapt: bool = True) -> list[dict[str, Any]]
 def _while_learning(
     daemon: Daemon, corpus: Corpus, queries: Sequence[Text]
 ) -> tuple[list[float], float]:
-    """Each query's time, and the texts learned in a second meanwhile."""
+    """Give each query's time, and the texts learned in a second meanwhile."""
     supply = load.bodies_of(each.message() for each in corpus.endless())
     prepared = list(islice(supply, 4 + _PREPARED_PER_QUERY * len(queries) // load.BODY_EXAMPLES))
     done, chance = threading.Event(), random.Random(0)
@@ -96,7 +96,7 @@ def _encoding_p50(trial: Trial, warm: Sequence[Text], queries: Sequence[Text]) -
 
 
 def _whole_network(trial: Trial, corpus: Corpus, count: int) -> float:
-    """The cost lies in the neighbours' lengths, so only likely neighbours are learned."""
+    """Time `mbpa++`. Its cost lies in the neighbours' lengths, so only likely ones are learned."""
     by_length = sorted(corpus.queries, key=lambda each: len(each.text))
     queries = by_length[len(by_length) // 2 :][:count]
     labels = {each.label for each in queries}

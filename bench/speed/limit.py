@@ -30,7 +30,7 @@ class Limit(NamedTuple):
 
 
 def matrix_limit(trial: Trial, texts: Sequence[str]) -> Limit:
-    """Counts two operations for each token and each weight of a linear layer."""
+    """Count two operations for each token and each weight of a linear layer."""
     torch.set_num_threads(trial.threads)
     with loading(snapshot := fetch(trial.model, trial.settings.encoder.revision)):
         network = load_network(snapshot, AutoModel)[0]

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
+from more_itertools import chunked
 
 from ..daemon import Daemon
 from ..errors import BenchError
@@ -20,20 +20,18 @@ _CONNECTIONS = 2  # so that the next body is there when the daemon has finished 
 
 
 class Learning(NamedTuple):
-    """Seconds from the first byte sent."""
+    """These are the seconds that learning took, from the first byte sent."""
 
     acknowledged: float
     idle: float
 
 
 def bodies_of(messages: Iterable[bytes]) -> Iterator[bytes]:
-    remaining = iter(messages)
-    while part := list(islice(remaining, BODY_EXAMPLES)):
-        yield b"[%b]" % b",".join(part)
+    return (b"[%b]" % b",".join(part) for part in chunked(messages, BODY_EXAMPLES))
 
 
 def send(daemon: Daemon, bodies: Iterable[bytes]) -> float:
-    """The seconds until all are acknowledged. A rejected example is an error."""
+    """Give the seconds until all are acknowledged. A rejected example is an error."""
     remaining, turn, ended = iter(bodies), threading.Lock(), threading.Event()
 
     def post() -> None:
@@ -71,7 +69,7 @@ def labeled(daemon: Daemon) -> int:
 
 
 def check_holds(daemon: Daemon, count: int) -> None:
-    """A repeat or a dropped example costs less than a learned one, and would raise the rate."""
+    """Check that all was learned, since a repeat or a dropped example would raise the rate."""
     if (held := labeled(daemon)) != count:
         raise BenchError(f"The daemon holds {held:,} of the {count:,} examples that were sent.")
 
@@ -79,7 +77,7 @@ def check_holds(daemon: Daemon, count: int) -> None:
 def predict(
     daemon: Daemon, requests: Sequence[dict[str, Any]], pauses: Iterable[float] = ()
 ) -> tuple[list[float], list[dict[str, Any]]]:
-    """The milliseconds that each request took on one connection, and the replies."""
+    """Give the milliseconds that each request took on one connection, and the replies."""
     bodies = [orjson.dumps(each, option=orjson.OPT_SERIALIZE_NUMPY) for each in requests]
     with daemon.connect() as connection:
         connection.call("/healthz")  # opens it
@@ -100,7 +98,7 @@ def time_each(
 
 
 def percentile(times: Sequence[float], rank: float) -> float:
-    """A time that was measured, and not one between two.
+    """Give a percentile that is a time that was measured, and not one between two.
 
     >>> percentile(range(1, 201), 99)
     198.0

@@ -10,7 +10,7 @@ import orjson
 import torch
 from numpy.typing import NDArray
 
-from ...daemon.encoders import TEXT_MODEL
+from ...daemon.model.encoders import TEXT_MODEL
 from ...models.hub import fetch, loading
 from ..errors import BenchError
 from .clusters import CLASSES, DIMENSIONS, Ints, Vectors
@@ -35,13 +35,13 @@ def sentence_transformers(trial: Trial, batch_size: int) -> Encode | Missing:
 
 
 def onnx_int8(trial: Trial, batch_size: int) -> Encode | Missing:
-    """Always on the CPU, which is what dynamic quantisation is for."""
+    """Load the int8 peer, always on the CPU, which is what dynamic quantisation is for."""
     if trial.model != TEXT_MODEL:
         return Missing(f"only for {TEXT_MODEL}")
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    from ...models.encoders.graph import onnxruntime  # with its telemetry off
+    from ...models.encoders.backends.int8.onnx_graph import onnxruntime  # with its telemetry off
 
     try:
         path = hf_hub_download(_ONNX_MODEL, _ONNX_FILE)

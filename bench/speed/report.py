@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from .trial import Trial
 
 HEADERS = ("Figure", "Measured", "Goal", "Met", "Note")
 
-_PACKAGES = ("sentence-transformers", "onnxruntime", "numba", "kafka-python")
 # By their names in /proc/cpuinfo, on x86 and on Arm.
 _FEATURES = {
     "AVX2": {"avx2"},
@@ -32,17 +30,9 @@ _THREAD_VARIABLES = (
 
 
 def write(trial: Trial, parts: Mapping[str, Sequence[Figure]]) -> None:
-    hardware, versions = _machine(trial), versions_in_use()
-    for package in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            versions[package] = version(package)
-    write_report(
-        trial.settings,
-        trial.out / "results.json",
-        hardware=hardware,
-        versions=versions,
-        parts={name: [_record(each) for each in figures] for name, figures in parts.items()},
-    )
+    records = {name: list(map(_record, figures)) for name, figures in parts.items()}
+    path, versions = trial.out / "results.json", versions_in_use()
+    write_report(trial.settings, path, hardware=_machine(trial), parts=records)
     lines = ["# Speed", "", f"`{shlex.join(['everlearn-bench', *sys.argv[1:]])}`", ""]
     lines += [describe(trial), "", ", ".join(map(" ".join, versions.items())) + "."]
     for name, figures in parts.items():
@@ -73,7 +63,7 @@ def cells(figure: Figure) -> list[str]:
 
 
 def _number(value: float, zeros: bool = True) -> str:
-    """Whole, or to three digits.
+    """Spell a number whole, or to three digits.
 
     >>> [_number(12345.6), _number(99.96), _number(2), _number(0.94996), _number(3, False)]
     ['12,346', '100', '2.00', '0.950', '3']

@@ -6,8 +6,9 @@ from contextlib import closing
 from statistics import fmean
 from typing import NamedTuple
 
-from ...daemon.core import Core
+from ...daemon.runtime.runtime import Runtime
 from ...daemon.settings import Settings
+from ...memory.job import Need
 from ...memory.keys import Keys
 from ..daemon import Daemon
 from . import load
@@ -111,7 +112,7 @@ def _at(trial: Trial, size: int, chunk: int, count: int) -> Size:
 def _learn(
     daemon: Daemon, clusters: Clusters, size: int, chunk: int
 ) -> tuple[load.Learning, list[float]]:
-    """The time that it all took, and the rate of each whole chunk."""
+    """Give the time that it all took, and the rate of each whole chunk."""
     times = []
     for stop in reversed(range(size, 0, -chunk)):
         with daemon.frozen():
@@ -126,18 +127,19 @@ def _learn(
 
 
 def _neighbors(settings: Settings, queries: Vectors) -> list[list[str]]:
-    """From the daemon's folder, since a reply names only five."""
-    with closing(Core(settings)) as core:
-        core.settle()
+    """Search the daemon's folder, since a reply names only five neighbours."""
+    with closing(Runtime(settings)) as runtime:
+        runtime.scheduler.finish(Need.SETTLE)
+        model = runtime.model
         found = []
         for query in queries:  # one by one, as they were timed: a batch may be searched otherwise
-            (numbers,) = core.memory.index.search(Keys.round(query[None]).units, _K).numbers
-            found.append([record.id for record in core.ledger.by_number(numbers.tolist())])
+            (numbers,) = model.memory.index.search(Keys.round(query[None]).units, _K).numbers
+            found.append([record.id for record in model.ledger.by_number(numbers.tolist())])
         return found
 
 
 def recall(found: Sequence[Sequence[str]], truth: Sequence[Sequence[str]], k: int) -> float:
-    """The share of each query's k truly nearest that was found.
+    """Give the share of each query's k truly nearest that was found.
 
     >>> recall([["a", "c"], ["b"]], [["a", "b", "c"], ["b", "c", "a"]], 2)
     0.5

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from ...daemon.encoders import TEXT_MODEL
+from ...daemon.model.encoders import TEXT_MODEL
 from ...daemon.settings import Settings
 from ...models.device import choose_device, usable_cores
 from ..daemon import Daemon, isolated_settings
@@ -39,7 +39,7 @@ class Trial:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """Beside the results, since /tmp may be in memory, where a commit costs nothing."""
+        """Make a folder beside the results. /tmp may be in memory, where a commit is free."""
         try:
             self.out.mkdir(parents=True, exist_ok=True)
             folder = TemporaryDirectory(prefix="scratch-", dir=self.out)
@@ -50,6 +50,6 @@ class Trial:
 
     @contextmanager
     def daemon(self, named: Mapping[str, object] = {}) -> Iterator[Daemon]:
-        """Not yet started, with an empty state folder."""
+        """Prepare a daemon that is not yet started, with an empty state folder."""
         with self.scratch() as folder, Daemon(folder, {**self.named, **named}) as daemon:
             yield daemon

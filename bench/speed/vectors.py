@@ -52,7 +52,7 @@ def _over_http(trial: Trial, messages: list[bytes], warm: int) -> load.Learning:
 
 
 def _over_kafka(trial: Trial, messages: list[bytes], warm: int, address: str | None) -> Figure:
-    """The topic is filled first, so that no producer competes for the cores."""
+    """Time a topic that is filled first, so that no producer competes for the cores."""
     name = "Learning over Kafka"
     if missing := no_broker(address):
         return Figure(name, missing, "vectors/s")

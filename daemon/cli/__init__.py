@@ -2,15 +2,10 @@
 
 import typer
 
+from ..terminal import new_app, run
 from . import backup, daemon, feedback, learn, query
-from .output import run
 
-app = typer.Typer(
-    help="A classifier that keeps learning from a stream, and does not forget.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
+app = new_app("A classifier that keeps learning from a stream, and does not forget.")
 for command in (
     daemon.demo,
     daemon.serve,

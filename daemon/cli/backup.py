@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from ..client import DEFAULT_URL, Client
 from ..errors import EverlearnError
+from ..terminal import print_json, say
 from . import options
-from .output import print_json, say
 
 _WAIT_SECONDS = 3600  # a large ledger is copied before its first byte is sent, maybe for others too
 
@@ -42,8 +42,8 @@ def restore(
     pairs: options.Set = None,
 ) -> None:
     """Fill an empty state folder from a backup, or from another replica."""
-    from ...memory.backup import restore_backup
-    from ...memory.folder import has_state
+    from ...memory.folder.backup import restore_backup
+    from ...memory.folder.state_folder import has_state
 
     settings = options.settings_from(config, pairs, {"state_dir": state_dir})
     if if_empty and has_state(settings.state_dir):

@@ -1,4 +1,4 @@
-"""Commands that run the engine in this process."""
+"""These commands open a model or an encoder in this process."""
 
 import logging
 import signal
@@ -13,11 +13,11 @@ from typer import Argument, Option
 
 from ..errors import EverlearnError
 from ..files import Columns
-from ..logs import configure_logs
-from ..process import limit_spinning
+from ..observe.logs import configure_logs
+from ..runtime.process import limit_spinning
+from ..terminal import progress_bar, say
 from . import options
 from .options import model_flags, settings_from
-from .output import progress_bar, say
 
 if TYPE_CHECKING:
     from ..settings import Settings
@@ -47,7 +47,7 @@ def serve(
     flags = {"state_dir": state_dir, "device": device, "http.host": host, "http.port": port}
     flags |= {"kafka.bootstrap_servers": kafka, **model_flags(encoder, model, dimensions, learner)}
     with _as_a_service(config, pairs, flags) as settings:
-        from ..serve import serve as run
+        from ..app.serve import serve as run
 
         run(settings)
 
@@ -67,7 +67,7 @@ def encode(
     flags = {"device": device, "http.host": host, "http.port": port}
     flags |= {"kafka.bootstrap_servers": kafka, **model_flags(encoder, model, dimensions, None)}
     with _as_a_service(config, pairs, flags) as settings:
-        from ..encode import encode as run
+        from ..app.encode_worker import encode as run
 
         run(settings)
 
@@ -76,7 +76,7 @@ def encode(
 def _as_a_service(
     config: Path | None, pairs: list[str] | None, flags: dict[str, Any]
 ) -> Iterator["Settings"]:
-    """A failure is the last line of the log, in the log's format."""
+    """Load the settings and set the log up, so that a failure is its last line."""
     limit_spinning()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the server takes over
     configure_logs()
@@ -98,12 +98,13 @@ def demo(
     text_column: options.Column = None,
     label_column: options.Column = None,
     vector_column: options.Column = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Watch it learn one label after another, beside a classifier that forgets."""
     from ..demo.data import load
 
     columns = Columns(text=text_column, label=label_column, vector=vector_column)
-    data = load(file, columns, limit, model)
+    data = load(file, columns, limit, model, encoding)
 
     from ..demo.show import show
 
@@ -124,7 +125,7 @@ def rebuild(
     flags = {"state_dir": state_dir, **model_flags(encoder, model, dimensions, learner)}
     settings = settings_from(config, pairs, flags)
 
-    from ..rebuild import rebuild as run
+    from ..app.rebuild import rebuild as run
 
     with progress_bar() as bar:
         task = bar.add_task("Rebuilding", total=None)

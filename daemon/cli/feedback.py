@@ -6,8 +6,8 @@ from typer import Argument, BadParameter, Option
 
 from ..client import DEFAULT_URL, Client
 from ..errors import RequestError
+from ..terminal import print_json, say, warn
 from . import options
-from .output import print_json, say, warn
 
 Id = Annotated[str, Argument(metavar="ID")]
 

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from more_itertools import constrained_batches
 from typer import Argument, Option
 
 from ..calls import Reply
 from ..client import DEFAULT_URL, Client
 from ..errors import EverlearnError, RequestError
 from ..files import Columns, Row, read_rows
+from ..terminal import print_json, progress_bar, say, warn
 from . import options
-from .output import print_json, progress_bar, say, warn
 
 _BATCH_ROWS = 256
 _BATCH_BYTES = 4 * 2**20
@@ -43,6 +44,7 @@ def learn(
     id_column: options.Column = None,
     subject_column: options.Column = None,
     vector_column: options.Column = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Send a file of examples or other events. Exits with 1 if any row is rejected."""
     columns = Columns(text_column, label_column, id_column, subject_column, vector_column)
@@ -56,7 +58,7 @@ def learn(
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("Sending", total=1)
         try:
-            for rows in batches(read_rows(file, columns)):
+            for rows in batches(read_rows(file, columns, encoding=encoding)):
                 _send(rows, send, total)
                 bar.update(task, completed=rows[-1].progress, description=f"{total['accepted']:,}")
         except EverlearnError:
@@ -69,23 +71,17 @@ def learn(
 
 
 def batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    """Bounded in rows and in bytes. A row that is larger than a batch goes alone."""
-    batch: list[Row] = []
-    total = 0
-    for row in rows:
-        size = sum(len(value) for value in row.fields.values() if isinstance(value, str))
-        most = _BATCH_IMAGES if "image" in row.fields else _BATCH_ROWS
-        if batch and (len(batch) >= most or total + size > _BATCH_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(row)
-        total += size
-    if batch:
-        yield batch
+    """Group rows, up to a count and a size. A row that is larger than a batch goes alone."""
+    return map(list, constrained_batches(rows, _BATCH_BYTES, get_len=_room, strict=False))
+
+
+def _room(row: Row) -> int:
+    size = sum(len(value) for value in row.fields.values() if isinstance(value, str))
+    return max(size, _BATCH_BYTES // (_BATCH_IMAGES if "image" in row.fields else _BATCH_ROWS))
 
 
 def spoils_one_row(error: RequestError, messages: list[dict[str, Any]]) -> bool:
-    """Whether a whole call was refused only because its one row is past the body limit."""
+    """Say whether a whole call was refused only because its one row is past the body limit."""
     return error.code == "too_large" and len(messages) == 1
 
 
@@ -124,13 +120,10 @@ def _report(total: Reply, as_json: bool) -> None:
 
 
 def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
-    from ...memory.stamps import Clock
-    from ..intake import Intake, parse_events
-    from ..kafka.clients import Clients
-    from ..kafka.failures import FAILURES, BrokerError
-    from ..kafka.publisher import Publisher
-    from ..kafka.topics import ensure_topics
-    from ..messages import Parser
+    from ...memory.ledger import Clock
+    from ..kafka.client import FAILURES, BrokerError, Clients, Publisher, ensure_topics
+    from ..protocol.event_batch import EventBatch, parse_events
+    from ..protocol.parser import Parser
 
     settings = options.settings_from(config, None, {"kafka.bootstrap_servers": servers})
     clients = Clients(settings.kafka)
@@ -142,7 +135,7 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
     parser, clock = Parser(None, settings.limits, settings.fields), Clock()
 
     def send(messages: list[dict[str, Any]]) -> Reply:
-        intake = Intake(parser, parse_events(parser, messages), clock)
-        return intake.receipt(publisher.send_events(intake.events))
+        batch = EventBatch(parser, parse_events(parser, messages), clock)
+        return batch.receipt(publisher.send_events(batch.events))
 
     return send

@@ -25,6 +25,7 @@ Encoder = Annotated[str | None, Option(help="The kind of encoder.")]
 Model = Annotated[str | None, Option(help="The encoder's model: a hub name or a folder.")]
 Dimensions = Annotated[int | None, Option(help="The size of a vector, for the vector encoder.")]
 Learner = Annotated[str | None, Option(help="The kind of learner.")]
+Encoding = Annotated[str | None, Option(help="The file's text encoding, such as cp1251.")]
 Column = Annotated[
     str | None, Option(help="The file's name for this column.", rich_help_panel="Columns")
 ]
@@ -33,8 +34,8 @@ Column = Annotated[
 def settings_from(
     config: Path | None, pairs: list[str] | None, flags: dict[str, Any]
 ) -> "Settings":
-    """`flags` are keyed by `section.name`, and are None when not given."""
-    from ..config import load_settings, nest
+    """Load the settings. `flags` are keyed by `section.name`, and are None when not given."""
+    from ..settings.loading import load_settings, nest
 
     given = {name: value for name, value in flags.items() if value is not None}
     return load_settings(config, nest(named_values(pairs) | given))

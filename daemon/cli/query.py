@@ -10,9 +10,9 @@ from ..calls import Reply
 from ..client import DEFAULT_URL, Client
 from ..errors import RequestError
 from ..files import Columns, Row, read_rows
+from ..terminal import out, percent, print_json, say, table, warn
 from . import options
 from .learn import batches, spoils_one_row
-from .output import out, percent, print_json, say, table, warn
 
 
 def predict(
@@ -35,6 +35,7 @@ def predict(
     text_column: options.Column = None,
     id_column: options.Column = None,
     vector_column: options.Column = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Classify texts or a file. With --json, one reply a line."""
     if bool(texts) == bool(file):
@@ -43,29 +44,25 @@ def predict(
         raise typer.BadParameter("--id goes with a single text")
     if file:
         columns = Columns(text=text_column, id=id_column, vector=vector_column)
-        rows = read_rows(file, columns, ignore_label=True)
+        rows = read_rows(file, columns, ignore_label=True, encoding=encoding)
     else:
         field, about = ("text", {}) if context is None else ("question", {"context": context})
         given = [{"id": request_id, field: text, **about} for text in texts or []]
         rows = (Row(number, fields, None, 1) for number, fields in enumerate(given, 1))
-    shared = {"top_k": top_k, "explain": explain, "adapt": adapt, "remember": remember}
+    shared: Reply = {"top_k": top_k, "explain": explain, "adapt": adapt}
+    shared |= {"remember": remember, "subject": subject}
     failed = False
     with Client(url, token) as client:
         for batch in batches(rows):
-            for row, reply in zip(
-                batch, _ask(client, batch, shared | {"subject": subject}), strict=True
-            ):
+            for row, reply in zip(batch, _ask(client, batch, shared), strict=True):
                 failed |= "error" in reply
                 if as_json:
                     print_json(reply)
                 elif "error" in reply:
                     warn((f"{row.place}: " if file else "") + reply["error"]["message"])
                 else:
-                    _show(
-                        client,
-                        reply,
-                        (reply["id"] or row.file or f"line {row.line}") if file else None,
-                    )
+                    name = reply["id"] or row.file or f"line {row.line}"
+                    _show(client, reply, name if file else None)
     if failed:
         raise typer.Exit(1)
 
@@ -166,16 +163,12 @@ def review(
         ("unlabeled", "To label next", "reason"),
         ("suspect", "Labels that look wrong", "label"),
     ):
-        rows = [
-            (
-                i["id"],
-                i[detail],
-                i["scores"][0]["label"] if i["scores"] else "",
-                i.get("text", "")[:200],
-            )
-            for i in found[name]
-        ]
+        rows = [(i["id"], i[detail], _guess(i), i.get("text", "")[:200]) for i in found[name]]
         if kind in ("all", name):
             out.print(
                 table(["id", detail, "guess", "text"], rows, title) if rows else f"{title}: none"
             )
+
+
+def _guess(item: Reply) -> str:
+    return next((score["label"] for score in item["scores"]), "")

@@ -7,7 +7,7 @@ _RATE = 0.3
 
 
 class OnlineSoftmax:
-    """It has no bias term, which is kind to it: one would vote for the newest label every time."""
+    """This is softmax regression with no bias, which would vote for the newest label."""
 
     def __init__(self, dimensions: int) -> None:
         self._labels: dict[str, int] = {}

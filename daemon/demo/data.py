@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ...memory.events import Input, Upsert
-from ..config import load_settings, nest
+from ...memory.ledger import Input, Upsert
 from ..errors import RequestError
 from ..files import Columns, FileError, Row, read_rows
-from ..inputs import field_of
-from ..messages import Parser
+from ..protocol.inputs import KINDS
+from ..protocol.parser import Parser
 from ..settings import EncoderSettings, Settings
+from ..settings.loading import load_settings, nest
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +34,16 @@ class Split:
     files: dict[bytes, str] = field(default_factory=dict)  # an image's path, by its digest
 
 
-def load(path: Path | None, columns: Columns, limit: int | None, model: str | None) -> Split:
+def load(
+    path: Path | None,
+    columns: Columns,
+    limit: int | None,
+    model: str | None,
+    encoding: str | None = None,
+) -> Split:
     path = path or TICKETS
     settings = load_settings(overrides=nest({"encoder.model": model}))
-    rows = read_rows(path, columns, need_label=True, sample=limit)
+    rows = read_rows(path, columns, need_label=True, sample=limit, encoding=encoding)
     settings, examples, files = _read(rows, settings, limit)
     generator = random.Random(0)
     by_label: dict[str, list[Input]] = {label: [] for _, label in examples}
@@ -58,7 +64,7 @@ def load(path: Path | None, columns: Columns, limit: int | None, model: str | No
 def _read(
     rows: Iterator[Row], settings: Settings, limit: int | None
 ) -> tuple[Settings, list[tuple[Input, str]], dict[bytes, str]]:
-    """Each input once, with its last label, so that none is both learned and tested.
+    """Read each input once, with its last label, so that none is both learned and tested.
 
     Of a file that is far past the limit, only the inputs with the lowest digests are held.
     """
@@ -104,7 +110,7 @@ def labeled_example(parser: Parser, row: Row) -> tuple[Input, str]:
 
 
 def _lighter(value: Input) -> Input:
-    """A photograph's file gives way to its reduced picture, or thousands would fill the memory."""
+    """Swap a photograph's file for its reduced picture, or thousands would fill the memory."""
     if value.field != "image" or len(value.payload) <= 3 * value.value.width * value.value.height:
         return value
     file = io.BytesIO()
@@ -113,10 +119,11 @@ def _lighter(value: Input) -> Input:
 
 
 def _fitting(encoder: EncoderSettings, value: Input) -> EncoderSettings:
-    if value.field == "vector":
+    kind = KINDS[value.field]
+    if kind.is_numeric:
         return EncoderSettings(kind="vector", dimensions=len(value.value))
-    if field_of(encoder.kind) == value.field:
+    if encoder.kind in kind.encoders:
         return encoder
-    if value.field == "image":
-        return encoder.model_copy(update={"kind": "image"})
+    if kind.is_file:
+        return encoder.model_copy(update={"kind": kind.encoders[0]})
     return EncoderSettings(model=encoder.model)

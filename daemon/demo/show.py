@@ -11,12 +11,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ...memory.events import Input
-from ...models.device import choose_device, set_threads
+from ...memory.ledger import Input
 from ...models.encoders.base import Encoder
-from ..cli.output import out, percent, progress_bar, say, table
-from ..encoders import build_encoder
 from ..engine import Engine
+from ..model.encoders import open_encoder
+from ..terminal import out, percent, progress_bar, say, table
 from .baseline import OnlineSoftmax
 from .data import TICKETS, Split
 
@@ -25,7 +24,7 @@ _PAUSE_SECONDS = 0.5  # on a terminal only, so that the eye can follow
 _ENCODE_CHUNK = 128
 
 
-class Step(NamedTuple):
+class DemoStep(NamedTuple):
     """Accuracy on held-out examples, as (everlearn, baseline). None where there are none."""
 
     labels: list[str]
@@ -40,13 +39,12 @@ def show(data: Split) -> None:
     say(
         f"{len(data.test):,} more are held out to test on. Both classifiers get the same encodings."
     )
-    set_threads(data.settings.threads)
-    encoder = build_encoder(data.settings.encoder, choose_device(data.settings.device).torch)
+    encoder = open_encoder(data.settings)
     train, test = (encode(encoder, [v for v, _ in part]) for part in (data.train, data.test))
 
     vectors = {"kind": "vector", "dimensions": encoder.dimensions}
     with tempfile.TemporaryDirectory() as folder, Engine(folder, encoder=vectors) as engine:
-        steps: list[Step] = []
+        steps: list[DemoStep] = []
         out.print()
         with Live(console=out, auto_refresh=False) as live:
             for step in stream(engine, data, train, test):
@@ -66,7 +64,9 @@ def encode(encoder: Encoder, inputs: list[Input]) -> torch.Tensor:
         return torch.cat([encoder.encode(chunk) for chunk in chunks])
 
 
-def stream(engine: Engine, data: Split, train: torch.Tensor, test: torch.Tensor) -> Iterator[Step]:
+def stream(
+    engine: Engine, data: Split, train: torch.Tensor, test: torch.Tensor
+) -> Iterator[DemoStep]:
     baseline = OnlineSoftmax(train.shape[1])
     names = list(dict.fromkeys(label for _, label in data.train))
     truth = [label for _, label in data.test]
@@ -82,7 +82,7 @@ def stream(engine: Engine, data: Split, train: torch.Tensor, test: torch.Tensor)
             tuple(_accuracy(list(zip(each, truth, strict=True)), labels) for each in guesses)
             for labels in (new, earlier, new | earlier)
         )
-        yield Step(names[start : start + size], *scores)
+        yield DemoStep(names[start : start + size], *scores)
 
 
 def _accuracy(pairs: list[tuple[str | None, str]], labels: set[str]) -> float | None:
@@ -98,7 +98,7 @@ def _bar(share: float | None) -> Text:
     return Text(f"{share:4.0%} ") + Text(block * round(8 * share), style)
 
 
-def _table(steps: list[Step]) -> Table:
+def _table(steps: list[DemoStep]) -> Table:
     headers = ["just learned", "everlearn: new", "earlier", "plain: new", "earlier"]
     rows = []
     for step in steps:

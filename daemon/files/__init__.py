@@ -2,5 +2,3 @@
 
 from .reader import read_rows
 from .rows import Columns, FileError, Row
-
-__all__ = ["Columns", "FileError", "Row", "read_rows"]

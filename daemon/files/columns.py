@@ -6,11 +6,12 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ..protocol.inputs import KINDS
 from .rows import Columns, FileError
 
 log = logging.getLogger(__name__)
 
-INPUTS = ("text", "vector", "image", "context")
+INPUTS = tuple(KINDS)
 FIELDS = ("id", *INPUTS, "label", "subject", "op", "to", "question", "answer")
 QUESTION_FIELDS = {"context", "question", "answer"}
 _SYNONYMS = {
@@ -23,7 +24,7 @@ _NAMES_SHOWN = 20
 
 
 def normalize(name: str) -> str:
-    """The form in which names are compared: case, spacing and underscores do not count."""
+    """Give the form in which names are compared: case, spacing and underscores do not count."""
     return _SEPARATORS.sub(" ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
@@ -43,12 +44,12 @@ class Selection:
 
     @property
     def chosen(self) -> dict[str, str]:
-        """The fields that the caller decided, with their columns ("" for none)."""
+        """Give the fields that the caller decided, with their columns ("" for none)."""
         chosen = {field: name for field, name in vars(self.columns).items() if name is not None}
         return chosen | {"label": ""} if self.ignore_label else chosen
 
     def count_known(self, names: Iterable[str]) -> int:
-        """How many of these names could be a column to read."""
+        """Say how many of these names could be a column to read."""
         known = {*FIELDS, *_SYNONYMS["text"], *_SYNONYMS["label"]}
         known.update(normalize(name) for name in self.chosen.values() if name.strip())
         return len(known.intersection(map(normalize, names)))
@@ -139,7 +140,7 @@ class Selection:
 
 
 def _named(names: Sequence[str]) -> list[int]:
-    """The places of the columns that someone named."""
+    """Give the places of the columns that someone named."""
     normal = map(normalize, names)
     return [i for i, name in enumerate(normal) if name and not _PANDAS_INDEX.fullmatch(name)]
 

@@ -33,8 +33,7 @@ class _Layout(NamedTuple):
     delimiter: str
     header: Header
     head: list[_Record]
-    spaced: bool
-    """Whether a space follows each delimiter."""
+    spaced: bool  # whether a space follows each delimiter
 
 
 def read_delimited(
@@ -93,7 +92,7 @@ def _find_layout(text: TextIO, suffix: str, selection: Selection) -> _Layout | N
 
 
 class _JoinedRows:
-    """Recognizes rows that two stray quotes have joined into one valid record."""
+    """This recognizes rows that two stray quotes have joined into one valid record."""
 
     def __init__(self, delimiter: str, width: int, label_place: int | None) -> None:
         self._delimiter = delimiter
@@ -108,7 +107,7 @@ class _JoinedRows:
             self._labels.add(cells[place].strip())
 
     def __call__(self, lines: Sequence[str]) -> bool:
-        """Whether the last line of a record, and one before it, each look like a whole row."""
+        """Say whether the last line of a record, and one before it, each look like a whole row."""
         return self._is_row(lines[-1]) and any(map(self._is_row, lines[:-1]))
 
     def _is_row(self, line: str) -> bool:
@@ -132,8 +131,7 @@ def _records(
     def lines() -> Iterator[str]:
         while line := returned.popleft() if returned else text.readline():
             taken.append(line)
-            # DOS ends a file with Ctrl-Z.
-            yield line.removesuffix("\x1a")
+            yield line
 
     def parser() -> Iterator[list[str]]:
         return csv.reader(lines(), delimiter=delimiter, skipinitialspace=spaced, strict=True)

@@ -29,7 +29,7 @@ def is_image(data: BinaryIO) -> bool:
 
 
 def read_image(data: BinaryIO, name: str | None, selection: Selection) -> Iterator[Row]:
-    """One image, which has no label."""
+    """Read one image, which has no label."""
     _refuse_columns(selection)
     if selection.need_label:
         raise FileError("one image has no label. Give a folder with a subfolder for each label.")
@@ -61,7 +61,7 @@ def read_folder(root: Path, selection: Selection, sample: int | None) -> Iterato
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Files in order of name. Links are followed, unless they lead back to a folder above."""
+    """List files in order of name. Links are followed, unless they lead back to a folder above."""
     if (real := folder.resolve()) in above:
         return
     for path in sorted(folder.iterdir(), key=_name):
@@ -94,7 +94,7 @@ def _row(data: BinaryIO, path: Path, number: int, progress: float, selection: Se
 
 
 def _name(path: Path) -> str:
-    """Composed, since macOS may decompose accents and an id must be the same on every system."""
+    """Spell a path with composed accents, since an id must be the same on every system."""
     text = path.as_posix().encode(errors="surrogateescape").decode(errors="replace")
     return unicodedata.normalize("NFC", text)
 

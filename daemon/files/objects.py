@@ -1,16 +1,18 @@
 """Reads JSON and JSON Lines."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, TextIO
 
+import ijson
 import orjson
 
-from ..dialects import ABSENT, find, is_envelope
-from .arrays import DECODER, NotAnArrayError, array_items
+from ..protocol.mapping import ABSENT, find, is_envelope
 from .columns import FIELDS, INPUTS, Selection, listing, normalize
 from .decoding import BAD_BYTES, FENCE, has_bad_bytes
 from .rows import FileError, Row
@@ -22,10 +24,12 @@ _HEAD_LINES = 20
 _HEAD_CHARS = 4096
 _LONG_LINE_CHARS = 1 << 16
 _MAX_NESTING = 200  # a row is written as JSON again, and writers go less deep than readers
+_CHUNK_CHARS = 1 << 16
+# Python writes a data frame's gaps as NaN.
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name))
 _NAMES = ("id", "label", "subject", "to")
 
-_Item = tuple[int, Any, float]
-"""A line or item number, the value there, and the progress."""
+_Item = tuple[int, Any, float]  # a line or item number, the value there, and the progress
 
 _normal = lru_cache(maxsize=1024)(normalize)
 
@@ -56,7 +60,9 @@ def read_json(text: TextIO, selection: Selection, progress: Callable[[], float])
     # The keys of the whole file decide, so that a field has the same source in every row.
     try:
         keys = _keys(item for _, item, _ in items())
-    except NotAnArrayError:
+    except (ijson.JSONError, UnicodeError):
+        keys = []
+    if not (keys or is_lines):  # it is no plain array, so it is read whole
         if not (document := _document(text, selection)):
             return
         keys = _keys(item for _, item, _ in items())
@@ -72,29 +78,30 @@ def read_json(text: TextIO, selection: Selection, progress: Callable[[], float])
             yield Row(number, message, None, share)
 
 
+def array_items(text: TextIO) -> Iterator[Any]:
+    """Stream the items of a JSON array. Any other document has none."""
+    text.seek(0)
+    if text.read(_HEAD_CHARS).lstrip().startswith("["):
+        text.seek(0)
+        in_utf8 = SimpleNamespace(read=lambda size: text.read(size).encode())
+        yield from ijson.items(in_utf8, "item", buf_size=_CHUNK_CHARS, use_float=True)
+
+
 def _lines(text: TextIO) -> Iterator[tuple[int, str]]:
     text.seek(0)
     for number, line in enumerate(text, 1):
-        # Files that were joined keep their byte-order marks; DOS ends a file with Ctrl-Z.
-        line = line.strip("\ufeff\x1a \t\r\n")
+        line = line.strip("\ufeff \t\r\n")  # files that were joined keep their byte-order marks
         if line and not FENCE.fullmatch(line):
             yield number, line
 
 
-def _loads(content: str) -> Any:
-    try:
-        return orjson.loads(content)
-    except orjson.JSONDecodeError as error:
-        if content.startswith("NaN", error.pos):
-            with suppress(ValueError, RecursionError):
-                return DECODER.decode(content)
-        raise
-
-
 def _parse(line: str) -> Any:
     try:
-        return _loads(line)
+        return orjson.loads(line)
     except orjson.JSONDecodeError as error:
+        if line.startswith("NaN", error.pos):
+            with suppress(ValueError, RecursionError):
+                return _DECODER.decode(line)
         if has_bad_bytes(line):
             return Unreadable(BAD_BYTES)
         return Unreadable(f"the line is not valid JSON at character {error.colno}: {error.msg}.")
@@ -113,18 +120,20 @@ def _is_json_lines(text: TextIO) -> bool:
 
 
 def _document(text: TextIO, selection: Selection) -> list[Any]:
-    """The items of an array, of an object that wraps one array, or the object itself."""
+    """Give the items of an array, of an object that wraps one array, or the object itself."""
     text.seek(0)
-    content = "".join("\n" if FENCE.fullmatch(line) else line for line in text).rstrip("\x1a")
+    content = "".join("\n" if FENCE.fullmatch(line) else line for line in text)
     if has_bad_bytes(content):
-        raise FileError("some bytes are not UTF-8. Save the whole file as UTF-8.")
+        raise FileError("some bytes are not UTF-8. Save the file as UTF-8, or see --encoding.")
     try:
-        value = _loads(content)
-    except orjson.JSONDecodeError as error:
+        value = _DECODER.decode(content)
+    except json.JSONDecodeError as error:
         raise FileError(
             f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
             "The file must be one JSON value, or have one whole object on each line."
         ) from error
+    except (RecursionError, ValueError) as error:
+        raise FileError(f"the JSON cannot be read: {error}.") from error
     if isinstance(value, list):
         return value
     if not isinstance(value, dict):
@@ -145,7 +154,7 @@ def _document(text: TextIO, selection: Selection) -> list[Any]:
 
 
 def _opened(item: Any, paths: list[str]) -> Any:
-    """Out of any envelope, and with a key for each nested value that a flag names."""
+    """Take an item out of any envelope, and add a key for each nested value that a flag names."""
     if isinstance(item, dict) and is_envelope(item):
         item = item["payload"]
         item = _parse(item) if isinstance(item, str) else item
@@ -155,7 +164,7 @@ def _opened(item: Any, paths: list[str]) -> Any:
 
 
 def _keys(items: Iterable[Any]) -> list[str]:
-    """Each key of the objects once, as it was first spelled."""
+    """Give each key of the objects once, as it was first spelled."""
     keys: dict[str, str] = {}
     for item in items:
         if isinstance(item, dict):
@@ -191,7 +200,7 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
 
 
 def _name(value: Any) -> Any:
-    """A data frame writes a column of whole numbers with gaps as 1.0, and one of flags as true."""
+    """Spell an id or a label as text: a data frame writes 1 as 1.0, and a flag as true."""
     if isinstance(value, bool):
         return str(value).lower()
     # A larger float has lost digits, so it is left for the daemon to refuse.

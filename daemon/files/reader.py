@@ -1,5 +1,6 @@
 """Opens a file, tells its format from its content and hands it to that format's reader."""
 
+import codecs
 import gzip
 import io
 import shutil
@@ -35,11 +36,13 @@ def read_rows(
     need_label: bool = False,
     ignore_label: bool = False,
     sample: int | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Row]:
     """Yield the rows of a data file or a folder of images, or of standard input if `path` is "-".
 
     `need_label` refuses a file without a label column; `ignore_label` does not look for one.
     `sample` is the most files to read of a folder, which are then drawn at random.
+    `encoding` is that of a text file, where it should not be detected.
     The file is opened, and FileError raised, only once iteration starts.
     """
     name = "standard input" if str(path) == "-" else str(path)
@@ -49,7 +52,9 @@ def read_rows(
         with ExitStack() as stack:
             is_folder = str(path) != "-" and path.is_dir()
             rows = (
-                read_folder(path, selection, sample) if is_folder else _read(path, selection, stack)
+                read_folder(path, selection, sample)
+                if is_folder
+                else _read(path, selection, encoding, stack)
             )
             for row in rows:
                 empty = False
@@ -70,7 +75,9 @@ def read_rows(
         ) from error
 
 
-def _read(path: Path, selection: Selection, stack: ExitStack) -> Iterator[Row]:
+def _read(
+    path: Path, selection: Selection, encoding: str | None, stack: ExitStack
+) -> Iterator[Row]:
     stored = _open_seekable(path, stack)
     size = stored.seek(0, io.SEEK_END)
     data = stored
@@ -94,10 +101,13 @@ def _read(path: Path, selection: Selection, stack: ExitStack) -> Iterator[Row]:
         )
     if magic == _AVRO:
         raise FileError("this is an Avro file. Export it as JSON Lines, CSV or Parquet.")
-    encoding = detect_encoding(data)
-    data.seek(0)
-    # Bytes that do not decode stay as surrogates, so that they spoil only their own row.
-    text = stack.enter_context(io.TextIOWrapper(data, encoding, "surrogateescape", newline=""))
+    try:
+        encoding = codecs.lookup(encoding or detect_encoding(data)).name
+        encoding += "-sig" * (encoding == "utf-8")
+        # Bytes that do not decode stay as surrogates, so that they spoil only their own row.
+        text = stack.enter_context(io.TextIOWrapper(data, encoding, "surrogateescape", newline=""))
+    except LookupError:
+        raise FileError(f"{encoding!r} is no text encoding. Give one such as cp1251.") from None
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if is_json(text, suffix):
         return read_json(text, selection, progress)

@@ -25,17 +25,13 @@ class Columns:
 class Row:
     """One message from a file, or the reason why one row could not be read."""
 
-    line: int
-    """The line, sheet row, array item or file where the row starts, counted from 1."""
-    fields: dict[str, Any]
-    """The message, with values as yet unchecked; empty when `error` is set."""
+    line: int  # the line, sheet row, array item or file where the row starts, counted from 1
+    fields: dict[str, Any]  # the message, with values as yet unchecked; empty when `error` is set
     error: str | None
-    progress: float
-    """The share of the file read so far, from 0 to 1."""
-    file: str | None = None
-    """The image's path within its folder, if the row is an image file."""
+    progress: float  # the share of the file read so far, from 0 to 1
+    file: str | None = None  # the image's path within its folder, if the row is an image file
 
     @property
     def place(self) -> str:
-        """Where to look for the row, to start a message with."""
+        """Say where to look for the row, to start a message with."""
         return self.file or f"Line {self.line}"

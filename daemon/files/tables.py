@@ -11,8 +11,7 @@ from .columns import Selection, normalize
 from .decoding import BAD_BYTES, has_bad_bytes
 from .rows import Row
 
-HEAD_ROWS = 50
-"""How many rows are searched for the header."""
+HEAD_ROWS = 50  # that are searched for the header
 
 
 class Unreadable(NamedTuple):
@@ -75,13 +74,13 @@ def _filled(header: Header) -> int:
 
 @dataclass(frozen=True)
 class Table:
-    """Turns the rows under one header into messages."""
+    """This turns the rows under one header into messages."""
 
     names: Sequence[str]
     places: dict[str, int]
 
     def is_filler(self, cells: Sequence[Any]) -> bool:
-        """Whether the row is empty, or is the header again, as where two files were joined."""
+        """Say whether the row is empty, or is the header again, as where two files were joined."""
         if all(map(is_blank, cells)):
             return True
         return 1 < len(self.names) <= len(cells) and all(

@@ -49,7 +49,7 @@ def read_workbook(data: BinaryIO, selection: Selection) -> Iterator[Row]:
 
 
 def _load(data: BinaryIO) -> dict[str, list[list[Any]]]:
-    """The cells of each visible sheet. Streaming would hide which cells are merged."""
+    """Give the cells of each visible sheet. Streaming would hide which cells are merged."""
     from openpyxl import load_workbook
 
     with warnings.catch_warnings():
@@ -84,7 +84,7 @@ def _formula_cells(book: Any) -> set[tuple[str, int, int]]:
 
 
 def _text(cell: Any, is_formula: bool) -> str | Unreadable | None:
-    """The cell's value as the sheet shows it."""
+    """Give the cell's value as the sheet shows it."""
     value = cell.value
     if value is None:
         # A formula whose saved result is empty has the type of text.

@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+from asyncio import wrap_future
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -14,13 +15,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import RequestError
-from ..service import Service
-from . import schemas
+from ..protocol import schema
 from .bodies import Bodies
 from .download import BackupResponse
 from .guard import check_caller
 from .operations import operations
 from .replies import json_reply
+from .service import Service
 
 _TAR = {BackupResponse.media_type: {"schema": {"type": "string", "format": "binary"}}}
 _CONSOLE = Path(__file__).with_name("console")
@@ -31,7 +32,7 @@ def create_app(service: Service) -> ASGIApp:
     app = FastAPI(title="everlearn", version=version("everlearn"), redoc_url=None)
     api = _api(service)
     app.include_router(api)
-    registry, http = service.core.metrics.registry, service.core.settings.http
+    registry, http = service.worker.metrics.registry, service.worker.settings.http
     app.include_router(operations(service.unhealthy, service.unready, registry, http))
     files = {path.name: path for path in _CONSOLE.iterdir()}
 
@@ -45,7 +46,7 @@ def create_app(service: Service) -> ASGIApp:
 
     async def refuse(request: Request, error: Exception) -> Response:
         refusal = _refusal(error)
-        service.core.metrics.errors.labels(refusal.code).inc()
+        service.worker.metrics.errors.labels(refusal.code).inc()
         return json_reply(refusal.reply())
 
     for kind in (RequestError, RequestValidationError, HTTPException, ClientDisconnect):
@@ -55,7 +56,7 @@ def create_app(service: Service) -> ASGIApp:
     posts = {route.path: route.endpoint for route in routes if route.methods == {"POST"}}
 
     async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
-        """The busy routes need only the guard, and FastAPI's layers cost more than an answer."""
+        """Serve the busy routes directly, as FastAPI's layers cost more than an answer."""
         endpoint = scope.get("method") == "POST" and posts.get(scope["path"])
         if not endpoint:
             await app(scope, receive, send)
@@ -72,10 +73,10 @@ def create_app(service: Service) -> ASGIApp:
 
 
 def _api(service: Service) -> APIRouter:
-    core, settings = service.core, service.core.settings
+    worker, settings = service.worker, service.worker.settings
     bodies = Bodies(settings.limits.body_bytes)
 
-    answer = schemas.SpanAnswer if settings.task == "qa" else schemas.Answer
+    answer = worker.parser.task.reply_shape
 
     async def guard(request: Request) -> None:
         check_caller(settings.http, request.headers)
@@ -83,13 +84,15 @@ def _api(service: Service) -> APIRouter:
     api = APIRouter(
         prefix="/v1",
         dependencies=[Depends(guard), Depends(HTTPBearer(auto_error=False))],
-        responses={"4XX": {"model": schemas.Failure}, 503: {"model": schemas.Failure}},
+        responses={"4XX": {"model": schema.Failure}, 503: {"model": schema.Failure}},
     )
 
     @api.post(
         "/examples",
-        response_model=schemas.Receipt,
-        openapi_extra=schemas.body_of(schemas.Event, {"text": "Where is it?", "label": "delivery"}),
+        response_model=schema.Receipt,
+        openapi_extra=schema.body_of(
+            schema.EventMessage, {"text": "Where is it?", "label": "delivery"}
+        ),
     )
     async def learn(request: Request) -> Response:
         """Apply events. The reply comes once they are durable."""
@@ -98,8 +101,8 @@ def _api(service: Service) -> APIRouter:
 
     @api.post(
         "/predict",
-        response_model=answer | list[answer | schemas.Failure],  # type: ignore[valid-type]
-        openapi_extra=schemas.body_of(schemas.Request, {"text": "Is it on its way?"}),
+        response_model=answer | list[answer | schema.Failure],  # type: ignore[valid-type]
+        openapi_extra=schema.body_of(schema.RequestMessage, {"text": "Is it on its way?"}),
     )
     async def predict(request: Request) -> Response:
         """Answer one request, or several in order."""
@@ -108,37 +111,37 @@ def _api(service: Service) -> APIRouter:
 
     @api.get("/examples")
     async def example(example_id: str = Query(alias="id")) -> Response:
-        """What is stored for an id."""
-        found = await service.read(lambda: core.example(example_id))
+        """Give what is stored for an id."""
+        found = await wrap_future(worker.read(lambda model: model.example(example_id)))
         if found is None:
             raise RequestError("not_found", "Nothing is stored for that id.")
         return json_reply(found)
 
     @api.get("/status")
     async def status() -> Response:
-        """Counts, the model's version, and whether all work is done."""
+        """Give counts, the model's version, and whether all work is done."""
         return json_reply(await service.status())
 
     @api.get("/labels")
     async def labels() -> Response:
-        """Each label with its examples and live accuracy, the largest first."""
-        return json_reply({"labels": await service.read(core.quality.labels)})
+        """Give each label with its examples and live accuracy, the largest first."""
+        return json_reply({"labels": await wrap_future(worker.read(lambda m: m.quality.labels()))})
 
     @api.get("/quality")
     async def quality() -> Response:
-        """Rolling accuracy and abstention over time, since the daemon started."""
-        return json_reply({"points": await service.read(core.quality.history)})
+        """Give rolling accuracy and abstention over time, since the daemon started."""
+        return json_reply({"points": await wrap_future(worker.read(lambda m: m.quality.history()))})
 
     @api.get("/review")
     async def review(
         limit: int = 20, kind: Literal["all", "unlabeled", "suspect"] = "all"
     ) -> Response:
-        """Unlabelled examples that are worth a label, and stored labels that look wrong."""
-        return json_reply(await service.review(limit, kind))
+        """Give unlabelled examples that are worth a label, and stored labels that look wrong."""
+        return json_reply(await wrap_future(worker.review(limit, kind)))
 
     @api.get("/backup", response_class=Response, responses={200: {"content": _TAR}})
     async def backup() -> Response:
-        """The state at one moment, as a tar file with checksums, for `everlearn restore`."""
+        """Give the state at one moment, as a tar file with checksums, for `everlearn restore`."""
         return BackupResponse(service.backup())
 
     return api

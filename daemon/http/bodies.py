@@ -14,7 +14,7 @@ _STALL_SECONDS = 60
 
 
 class Bodies:
-    """A body counts from its first byte until its reply, since what is parsed of it lives as long.
+    """This reads bodies, and counts each against the limits from its first byte to its reply.
 
     Only bytes that have come count, so a slow caller cannot hold room that it does not use.
     """
@@ -51,7 +51,7 @@ class Bodies:
 
 
 async def _receive(request: Request) -> tuple[bytes, bool]:
-    """A chunk, and whether more follow."""
+    """Give a chunk, and whether more follow."""
     try:
         async with asyncio.timeout(_STALL_SECONDS):
             message = await request.receive()

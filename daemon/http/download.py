@@ -25,7 +25,7 @@ class BackupResponse(Response):
         stalled = asyncio.timeout(None)
 
         async def send_on(message: Message) -> None:
-            """A reader that has stopped must not keep others from their backups."""
+            """Send a part within a time limit, or a stalled reader would block other backups."""
             stalled.reschedule(asyncio.get_running_loop().time() + _STALL_SECONDS)
             await send(message)
 

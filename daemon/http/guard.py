@@ -10,7 +10,7 @@ from ..settings import HttpSettings, is_loopback
 
 
 def check_host(settings: HttpSettings, headers: Headers) -> None:
-    """With no token, a site that points its own name at 127.0.0.1 would pass for same-origin."""
+    """Refuse other host names if there is no token: a site can point its own at 127.0.0.1."""
     if settings.token or settings.allow_anonymous or "host" not in headers:
         return
     if not is_loopback(_split(f"//{headers['host']}")[0]):
@@ -37,7 +37,7 @@ def check_caller(settings: HttpSettings, headers: Headers) -> None:
 
 
 def _split(url: str) -> tuple[str, str]:
-    """Host name, and host with port."""
+    """Give a URL's host name, and its host with the port."""
     try:
         parts = urlsplit(url)
     except ValueError:

@@ -25,17 +25,17 @@ def operations(
 
     @routes.get("/healthz")
     async def healthz() -> Response:
-        """200 while the daemon is alive and making progress."""
+        """Answer 200 while the daemon is alive and making progress."""
         return probe(unhealthy())
 
     @routes.get("/readyz")
     async def readyz() -> Response:
-        """200 once the daemon has caught up with the examples topic."""
+        """Answer 200 once the daemon has caught up with the examples topic."""
         return probe(unready())
 
     @routes.get("/metrics", response_class=Response)
     async def metrics(request: Request) -> Response:
-        """Prometheus metrics."""
+        """Give the Prometheus metrics."""
         if guard:
             check_host(guard, request.headers)
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -15,7 +15,7 @@ _HEAD_BYTES = 65536
 
 
 class _Protocol(HttpToolsProtocol):
-    """httptools is twice as quick as h11, but would gather headers without end."""
+    """This is httptools, which is twice as quick as h11, with a limit on the headers' size."""
 
     _head_bytes = 0
 
@@ -52,7 +52,7 @@ class Server:
             ) from error
 
     def listen(self, app: ASGIApp) -> str:
-        """Returns the URL. From here on SIGTERM and SIGINT make `run` return."""
+        """Start listening, and return the URL. SIGTERM and SIGINT now make `run` return."""
         config = uvicorn.Config(
             app,
             http=_Protocol,

@@ -10,20 +10,24 @@ from functools import partial
 from typing import TypeVar
 
 from ..errors import RequestError
-from ..threads import Supervisor, pulse
-from ..worker import Worker
-from .clients import Clients, spawn
-from .failures import StoppedError
-from .follower import Follower
-from .lag_group import publish_offsets
-from .positions import offsets_in
-from .publisher import Publisher
-from .reader import RecordReader
-from .responder import Responder
-from .screen import Screen
-from .sources import DirectSource, EncodedSource
-from .topics import ensure_topics, review_retention
-from .watermarks import Watermarks
+from ..runtime.supervisor import Supervisor, heartbeat
+from ..runtime.worker import Worker
+from .client import (
+    Clients,
+    Publisher,
+    StoppedError,
+    Watermarks,
+    ensure_topics,
+    review_retention,
+    spawn,
+)
+from .dead_letters import DeadLetterFilter
+from .examples.consumer import ExampleConsumer
+from .examples.lag_group import publish_offsets
+from .examples.positions import offsets_in
+from .examples.sources import DirectSource, EncodedSource
+from .formats.reader import RecordReader
+from .requests.consumer import RequestConsumer
 
 log = logging.getLogger(__name__)
 
@@ -36,30 +40,28 @@ class KafkaTransport:
     """Make it before the worker runs."""
 
     def __init__(self, worker: Worker, supervisor: Supervisor) -> None:
-        core = worker.core
         self._worker = worker
-        self._settings = settings = core.settings.kafka
+        self._settings = settings = worker.settings.kafka
         self._supervisor = supervisor
         self.clients = clients = Clients(settings)
         self._stop = clients.stop
         self._threads: list[threading.Thread] = []
         self.publisher = Publisher(clients)
-        reader = RecordReader(core.settings, core.parser, clients)
-        burier = self.publisher if settings.writes_dead_letters else None
-        screen = Screen(settings, reader, core.metrics, burier)
+        reader = RecordReader(worker.settings, worker.parser, clients)
+        dead_letter_publisher = self.publisher if settings.writes_dead_letters else None
+        record_filter = DeadLetterFilter(settings, reader, worker.metrics, dead_letter_publisher)
         self._sources: list[DirectSource] = [
-            EncodedSource(core, screen)
+            EncodedSource(worker, record_filter)
             if settings.encoded_topic
-            else DirectSource(core, screen, settings.examples_topic)
+            else DirectSource(worker, record_filter, settings.examples_topic)
         ]
         if settings.feedback_topic:
-            self._sources.append(DirectSource(core, screen, settings.feedback_topic))
-        self._ledger_offsets = core.ledger.offsets()
+            self._sources.append(DirectSource(worker, record_filter, settings.feedback_topic))
         self._followed = sorted({t for each in self._sources for t in (each.origin, each.topic)})
-        self.watermarks = Watermarks(clients, self._followed, core.metrics)
-        self.follower = Follower(worker, clients, self._sources, self.watermarks)
-        self._responder = Responder(worker, clients, reader, self.publisher)
-        core.metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
+        self.watermarks = Watermarks(clients, self._followed, worker.metrics)
+        self.examples = ExampleConsumer(worker, clients, self._sources, self.watermarks)
+        self._requests = RequestConsumer(worker, clients, reader, self.publisher)
+        worker.metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
         self.caught_up = False
 
     def start(self) -> None:
@@ -75,8 +77,8 @@ class KafkaTransport:
     def _run(self) -> None:
         self.clients.retry(self._check_topics, starting=True)
         self._spawn("kafka-watermarks", self.watermarks.run)
-        self._spawn("kafka-examples", self.follower.run)
-        consumed, learned = [each.topic for each in self._sources], self.follower.learned
+        self._spawn("kafka-examples", self.examples.run)
+        consumed, learned = [each.topic for each in self._sources], self.examples.learned
         self._spawn("kafka-offsets", partial(publish_offsets, self.clients, consumed, learned))
         # A replica that is behind would give worse answers than its peers, or than it soon can.
         # More arrives during a long catch-up, so go round again while that gains ground.
@@ -85,7 +87,7 @@ class KafkaTransport:
             before = took
         self.caught_up = True
         log.info("Caught up with the examples topic; taking requests.")
-        self._responder.run()
+        self._requests.run()
 
     def _check_topics(self) -> None:
         settings = self._settings
@@ -94,24 +96,21 @@ class KafkaTransport:
         writes += [settings.dead_letter_topic] if settings.writes_dead_letters else []
         ensure_topics(self.clients, sorted(reads), writes)
         for source in self._sources:
-            first_start = not offsets_in(self._ledger_offsets, source.origin)
+            first_start = not offsets_in(self._worker.first_offsets, source.origin)
             review_retention(self.clients, source.origin, first_start)
 
     def _catch_up(self) -> float:
         """Learn all that the topic now holds. Returns the seconds that it took."""
         ends = self._result(self.watermarks.fresh())
         started = time.monotonic()
-        self._wait(lambda: self.follower.has_learned(ends))
-        if trainer := self._worker.core.trainer:
-            head = self._ledger_position()
-            self._wait(lambda: trainer.position >= head)
+        self._wait(lambda: self.examples.has_learned(ends))
+        self._wait(partial(self._worker.has_reached, self._ledger_position()))
         return time.monotonic() - started
 
     def _ledger_position(self) -> int:
         while True:
             try:
-                ledger = self._worker.core.ledger
-                return self._result(self._worker.call(partial(ledger.counter, "position")))
+                return self._result(self._worker.read(lambda m: m.ledger.counter("position")))
             except RequestError as error:
                 if error.code != "overloaded":
                     raise
@@ -126,7 +125,7 @@ class KafkaTransport:
             self._pause()
 
     def _pause(self) -> None:
-        pulse()
+        heartbeat()
         if self._stop.wait(0.05):
             raise StoppedError
 

@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from .capacity import LedgerSettings, MemorySettings, QueueSettings
+from .capacity import MetricSettings as MetricSettings
 from .encoder import EncoderSettings as EncoderSettings
-from .engine import LedgerSettings, MemorySettings, QueueSettings
-from .engine import MetricSettings as MetricSettings
 from .fields import FieldSettings as FieldSettings
 from .kafka import KafkaSettings as KafkaSettings
 from .learner import LearnerSettings as LearnerSettings
@@ -85,7 +85,7 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _follow_task(cls, values: Any) -> Any:
-        """Question answering has its own defaults."""
+        """Give question answering its own defaults."""
         if isinstance(values, dict) and values.get("task") == "qa":
             encoder, learner = dict(values.get("encoder", {})), dict(values.get("learner", {}))
             if encoder.get("kind", "text") == "text":
@@ -96,7 +96,7 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _follow_learner(cls, values: Any) -> Any:
-        """Where each label takes megabytes, an id column sent as the label must stop sooner."""
+        """Lower the limit on labels for the learners in which each takes megabytes."""
         match values:
             case {"learner": {"kind": "ensemble" | "temporal"}}:
                 if isinstance(limits := values.get("limits", {}), dict):

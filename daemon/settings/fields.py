@@ -17,29 +17,29 @@ def _path(path: str) -> str:
     return path
 
 
-Source = Annotated[str, AfterValidator(_path)] | None
+FieldPath = Annotated[str, AfterValidator(_path)] | None
 
 
 class FieldSettings(Section):
-    """An empty source says that the producer uses the usual name for something else."""
+    """These name each field's source. An empty one says that the usual name means another thing."""
 
-    id: Source = None
-    text: Source = None
-    image: Source = None
-    vector: Source = None
-    context: Source = None
-    question: Source = None
-    label: Source = None
-    answer: Source = None
-    subject: Source = None
-    op: Source = None
+    id: FieldPath = None
+    text: FieldPath = None
+    image: FieldPath = None
+    vector: FieldPath = None
+    context: FieldPath = None
+    question: FieldPath = None
+    label: FieldPath = None
+    answer: FieldPath = None
+    subject: FieldPath = None
+    op: FieldPath = None
 
     @property
     def sources(self) -> dict[str, str]:
         return {name: path for name, path in self if path is not None and path != name}
 
     def check(self, usual: Collection[str]) -> None:
-        """Messages with the usual names, which the daemon writes too, must keep their meaning."""
+        """Refuse sources that would change the meaning of the daemon's own messages."""
         for name, path in self.sources.items():
             if path in usual or path in _ALWAYS_USUAL:
                 raise ValueError(

@@ -92,7 +92,7 @@ class KafkaSettings(Section):
 
     @property
     def writes_topic(self) -> str:
-        """Where the events go that are sent through a daemon."""
+        """Say where the events go that are sent through a daemon."""
         return self.feedback_topic or self.examples_topic
 
     @property

@@ -39,7 +39,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _read_secret_files(cls, values: Any) -> Any:
-        """`token_file` stands for `token`, and so on."""
+        """Read each secret from its file: `token_file` stands for `token`, and so on."""
         if not isinstance(values, dict):
             return values
         values = dict(values)

@@ -17,10 +17,10 @@ class Encoder(ABC):
 
     @abstractmethod
     def encode(self, values: Sequence[Any]) -> torch.Tensor:
-        """One row of `dimensions` numbers for each value, on the CPU."""
+        """Give one row of `dimensions` numbers for each value, on the CPU."""
 
     def cut(self, values: Sequence[Any]) -> list[bool]:
-        """Whether each value is longer than the model reads. Safe to call from any thread."""
+        """Say whether each value is longer than the model reads. Safe to call from any thread."""
         return [False] * len(values)
 
     def clear_cache(self) -> None:  # noqa: B027
@@ -28,7 +28,7 @@ class Encoder(ABC):
 
 
 def identity_of(weights: Iterable[torch.Tensor], *settings: object) -> str:
-    """A hash of all that decides a key. Weights count by value, not by name or file format."""
+    """Give a hash of all that decides a key. Weights count by value, not by name or file format."""
     digests = sorted(
         hashlib.sha256(tensor.detach().cpu().contiguous().numpy().data).digest()
         for tensor in weights

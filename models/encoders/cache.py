@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 class KeyCache(Generic[Value]):
-    """Holds a salted hash of each value's content, and never the value."""
+    """This caches encodings under a salted hash of each value's content, and keeps no value."""
 
     def __init__(self, size: int, content: Callable[[Value], bytes]) -> None:
         self._size = size
@@ -24,7 +24,7 @@ class KeyCache(Generic[Value]):
     def fill(
         self, values: Sequence[Value], encode: Callable[[Sequence[Value]], torch.Tensor]
     ) -> torch.Tensor:
-        """A row for each value. Those not yet known are encoded, once each."""
+        """Give a row for each value. Those not yet known are encoded, once each."""
         if not self._size:
             return encode(values)
         rows = self._rows

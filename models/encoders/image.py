@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
+from more_itertools import chunked
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 from transformers import AutoModel
@@ -13,10 +15,11 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from ..errors import ModelError
 from ..hub import Snapshot, load_network, loading
+from .backends.base import HALVES, Backend, run_in
+from .backends.choice import choose_backend, gpu_precisions
+from .backends.probes import probe_images
 from .base import Encoder, identity_of
 from .cache import KeyCache
-from .precision import HALVES, choose_path, gpu_precisions, run_in
-from .probes import probe_images
 
 _PASS_PIXELS = 8 * 224**2
 _PROCESSOR_SETTINGS = (
@@ -35,21 +38,22 @@ class ImageEncoder(Encoder):
         precision: str = "auto",
         cache_size: int = 0,
     ) -> None:
-        self._device = device
         self._cache = KeyCache(cache_size, _content)
         with loading(snapshot):
             self._prepare = _Preprocessing(snapshot, resolution)
             network, weights = load_network(snapshot, AutoModel)
             self._backbone = _Backbone(network, weights, pooling, self._prepare.rescaled)
             self._backbone.to(device)
-            self.dimensions = self._probe(snapshot.name)
-            self.precision, self._path = choose_path(
+            backend = partial(_ImageBackend, self._prepare, self._backbone, device)
+            self.dimensions = _probe(backend("fp32"), snapshot.name)
+            self._backend = choose_backend(
                 precision,
                 gpu_precisions(device),
-                lambda name: partial(self._run, name) if name in HALVES else None,
-                partial(self._run, "fp32"),
+                lambda name: backend(name) if name in HALVES else None,
+                backend("fp32"),
                 probe_images(),
             )
+        self.precision = self._backend.precision
         self.description = {
             "kind": "image",
             "model": snapshot.name,
@@ -63,26 +67,19 @@ class ImageEncoder(Encoder):
         }
 
     def encode(self, values: Sequence[Image.Image]) -> Tensor:
-        return self._cache.fill(values, self._path)
+        return self._cache.fill(values, self._backend.embed)
 
     def clear_cache(self) -> None:
         self._cache.clear()
 
-    @torch.inference_mode()
-    def _run(self, precision: str, values: Sequence[Image.Image]) -> Tensor:
-        count = max(1, _PASS_PIXELS // self._prepare.resolution**2)
-        passes = (self._prepare(values[at : at + count]) for at in range(0, len(values), count))
-        return torch.cat(
-            [run_in(precision, self._backbone, pixels.to(self._device)).cpu() for pixels in passes]
-        )
 
-    def _probe(self, name: str) -> int:
-        """The size of an encoding, once it is seen to depend on its image alone."""
-        ring, ramp = (f("L").convert("RGB") for f in (Image.radial_gradient, Image.linear_gradient))
-        alone, together = self._run("fp32", [ring])[0], self._run("fp32", [ramp, ring])[1]
-        if not (alone - together).norm() <= 0.01 * alone.norm():
-            raise ModelError(f"The model {name} does not give the same image the same encoding.")
-        return len(alone)
+def _probe(backend: Backend, name: str) -> int:
+    """Give the size of an encoding, once it is seen to depend on its image alone."""
+    ring, ramp = (f("L").convert("RGB") for f in (Image.radial_gradient, Image.linear_gradient))
+    alone, together = backend.embed([ring])[0], backend.embed([ramp, ring])[1]
+    if not (alone - together).norm() <= 0.01 * alone.norm():
+        raise ModelError(f"The model {name} does not give the same image the same encoding.")
+    return len(alone)
 
 
 def _content(image: Image.Image) -> bytes:
@@ -122,7 +119,7 @@ class _Preprocessing:
 
     @property
     def settings(self) -> list[Any]:
-        """All that decides the pixels, in a form that no library's version changes."""
+        """Give all that decides the pixels, in a form that no library's version changes."""
         found = (getattr(self._processor, name, None) or 0 for name in _PROCESSOR_SETTINGS)
         sizes = [sorted(size.items()) for size in self._sizes.values()]
         return [*sizes, *(torch.tensor(value, dtype=torch.float32).tolist() for value in found)]
@@ -137,7 +134,7 @@ class _Preprocessing:
 
 
 class _Backbone(nn.Module):
-    """From pixels to one vector an image. Of an image and text model, only the image's half."""
+    """This turns pixels into one vector an image. Of a two-tower model it is the image's half."""
 
     def __init__(
         self, network: Any, loaded: list[Tensor], pooling: str | None, rescaled: bool
@@ -177,3 +174,19 @@ class _Backbone(nn.Module):
             f"This image model has no {self.pooling} pooling. Set EVERLEARN_ENCODER__POOLING to"
             " mean or max, or leave it unset for the model's own."
         )
+
+
+@dataclass
+class _ImageBackend(Backend):
+    """This runs the model's own code, in fp32 or in half precision."""
+
+    prepare: _Preprocessing
+    backbone: _Backbone
+    device: torch.device
+    precision: str
+
+    @torch.inference_mode()
+    def embed(self, values: Sequence[Image.Image]) -> Tensor:
+        count = max(1, _PASS_PIXELS // self.prepare.resolution**2)
+        passes = (self.prepare(part).to(self.device) for part in chunked(values, count))
+        return torch.cat([run_in(self.precision, self.backbone, each).cpu() for each in passes])

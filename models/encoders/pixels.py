@@ -14,7 +14,7 @@ _MAX_RESOLUTION = 90  # the largest whose square is within a key's 8,192 numbers
 
 
 def grey(images: Iterable[Image.Image], resolution: int = 28) -> NDArray[np.uint8]:
-    """Each whole image as a grey square, stacked as [n, resolution, resolution]."""
+    """Give each whole image as a grey square, stacked as [n, resolution, resolution]."""
     size = (resolution, resolution)
     squares = [np.asarray(i.resize(size, Image.Resampling.BICUBIC).convert("L")) for i in images]
     return np.array(squares, np.uint8).reshape(-1, *size)

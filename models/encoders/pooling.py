@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import ModelError
 from ..hub import read_config
-from .bert import Block
+from .backends.bert import Block
 
 
 def _weighted_sum(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -64,7 +64,7 @@ class Pooling(nn.Module):
         return vectors
 
     def of_packed(self, tokens: Tensor, blocks: Sequence[Block]) -> Tensor:
-        """For the tokens of blocks of texts, laid end to end."""
+        """Pool the tokens of blocks of texts that are laid end to end."""
         parts = tokens.split_with_sizes([block.size for block in blocks])
         pooled = [
             self._pool(part.view(*block.shape, -1), torch.ones(block.shape, dtype=torch.long))
@@ -78,7 +78,7 @@ class Pooling(nn.Module):
 
 
 def _modes(config: dict[str, Any]) -> list[str]:
-    """Configs name their modes in `pooling_mode`, or have a switch for each."""
+    """Read the pooling modes, which a config names in `pooling_mode` or by a switch for each."""
     if named := config.get("pooling_mode"):
         names = [named] if isinstance(named, str) else named
         return [name.removesuffix("_tokens") for name in names]

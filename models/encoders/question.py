@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ...memory.questions import Question
+from ...memory.ledger import Question
 from .base import Encoder, identity_of
 
 

@@ -52,7 +52,7 @@ class Tokenizer:
         return ids[:head] + ids[len(ids) - self.max_length + head :]
 
     def _enough_of(self, texts: Sequence[str], growth: int = 1) -> list[list[int]]:
-        """The tokens of each text, or of a part of it that is longer than the model reads."""
+        """Give the tokens of each text, or of a part of it that is longer than the model reads."""
         enough = self.max_length + _SPARE_TOKENS
         size = enough * _CHARACTERS_A_TOKEN * growth
         texts = [text.strip() for text in texts]

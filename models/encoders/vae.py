@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from ...memory.folder import write_durably
+from ...memory.folder.state_folder import write_durably
 from ..errors import ModelError
 from .base import Encoder, identity_of
 from .pixels import grey
@@ -34,7 +34,7 @@ def head(activation: nn.Module) -> nn.Sequential:
     )
 
 
-class Network(nn.Module):
+class VaeNetwork(nn.Module):
     """The part of the autoencoder that gives the encoding: the convolutions and the mean."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Network(nn.Module):
         self.mean = head(nn.Tanh())
 
     def features(self, images: Tensor) -> Tensor:
-        """Takes [n, 28, 28] in 0..1. Channels stay last, which is the quick layout on a CPU."""
+        """Take [n, 28, 28] in 0..1. Channels stay last, which is the quick layout on a CPU."""
         maps = images[:, None]
         for layer in (self.first, self.second):
             padded = nn.functional.pad(maps, (1, 2, 1, 2))
@@ -56,15 +56,15 @@ class Network(nn.Module):
         return encodings
 
 
-def save_network(network: Network, folder: Path, training: dict[str, Any]) -> None:
+def save_network(network: VaeNetwork, folder: Path, training: dict[str, Any]) -> None:
     weights = {name: weight.cpu().contiguous() for name, weight in network.state_dict().items()}
     config = {"format": _FORMAT, "training": training}
     write_durably(folder / _WEIGHTS, save(weights))
     write_durably(folder / _CONFIG, orjson.dumps(config, option=orjson.OPT_INDENT_2))
 
 
-def _load_network(folder: Path) -> Network:
-    network = Network()
+def _load_network(folder: Path) -> VaeNetwork:
+    network = VaeNetwork()
     try:
         if (found := orjson.loads((folder / _CONFIG).read_bytes())["format"]) != _FORMAT:
             raise ValueError(f"it has format {found}, and this everlearn reads format {_FORMAT}")

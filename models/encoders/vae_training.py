@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..errors import ModelError
-from .vae import CHANNELS, DIMENSIONS, FEATURES, HIDDEN, SIDE, Network, head, save_network
+from .vae import CHANNELS, DIMENSIONS, FEATURES, HIDDEN, SIDE, VaeNetwork, head, save_network
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ Progress = Callable[[int, int], None]  # batches done in this attempt, batches i
 class _Autoencoder(nn.Module):
     def __init__(self, brightness: float) -> None:
         super().__init__()
-        self.encoder = Network()
+        self.encoder = VaeNetwork()
         self.deviation = head(nn.ReLU())
         self.expand = nn.Sequential(
             nn.Linear(DIMENSIONS, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, FEATURES), nn.ReLU()
@@ -59,7 +59,7 @@ class _Autoencoder(nn.Module):
 
     @torch.inference_mode()
     def error(self, images: Tensor) -> float:
-        """The mean squared error of uint8 images that are decoded from their encodings."""
+        """Give the mean squared error of uint8 images that are decoded from their encodings."""
         parts = (part / 255 for part in images.split(_BATCH))
         total = sum((self.decode(self.encoder(p)) - p).square().sum().item() for p in parts)
         return total / images.numel()
@@ -124,7 +124,7 @@ def _seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _without_denormals() -> Iterator[None]:
-    """Adam's averages for idle units decay into denormal numbers, on which a CPU is very slow."""
+    """Flush denormal numbers to zero. Adam's averages decay into them, and a CPU is then slow."""
     torch.set_flush_denormal(True)
     try:
         yield

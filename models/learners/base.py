@@ -4,11 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 
-from ...memory.index import Examples, Neighbors
+from ...memory.index import Examples, Memory, Neighbors
+from ...memory.job import Job
 from ...memory.keys import Keys
-from ...memory.memory import Memory
+from .checkpoint import Checkpoint
+from .metrics import LearnerMetrics
+from .tuning import Tuning
+
+Scores = list[dict[str, Any]]  # each a label with its probability, the likeliest first
 
 
 class Queries(NamedTuple):
@@ -23,7 +29,7 @@ class Prediction(NamedTuple):
 
 
 class Learner(ABC):
-    """The memory is always updated first, and holds a label whenever a learner is asked."""
+    """A learner answers from the memory, which is updated first and has a label when asked."""
 
     # Whether a removed example leaves no trace in the model.
     unlearns_exactly: ClassVar[bool]
@@ -50,21 +56,37 @@ class Learner(ABC):
 
     @abstractmethod
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
-        """Changes nothing that a later answer depends on."""
+        """Answer queries, and change nothing that a later answer depends on."""
 
     def predict_from_labels(
         self, queries: Queries, neighbors: Neighbors, adapt: bool
     ) -> Prediction:
-        """As `predict`, but where it can, without what it has guessed of unlabelled examples."""
+        """Do as `predict`, where it can without what it has guessed of unlabelled examples."""
         return self.predict(queries, neighbors, adapt)
 
     @abstractmethod
-    def second_opinion(self, examples: Examples) -> torch.Tensor:
-        """Probabilities for stored examples that do not rest on their own labels."""
+    def leave_one_out(self, examples: Examples) -> torch.Tensor:
+        """Give probabilities for stored examples that do not rest on their own labels."""
 
     @abstractmethod
     def tune(self) -> Iterator[None]:
         """Fit confidence and abstention, in short steps. Updates may come between the steps."""
+
+    def jobs(self, checkpoint: Checkpoint, metrics: LearnerMetrics) -> list[Job]:
+        """Make its background work, once it has been given all of the ledger's examples."""
+        return [Tuning(self.tune, self.memory.labels)]
+
+    def rank(self, probabilities: torch.Tensor, k: int) -> list[Scores]:
+        """Give each row's k likeliest labels. Ties go by name, which all replicas agree on."""
+        labels = self.memory.labels
+        billionths = (probabilities.cpu().numpy() * 1e9).round().astype(np.int64)
+        keys = np.where(labels.counts > 0, billionths, -1) * len(labels.names) - labels.places
+        best = torch.from_numpy(keys).topk(min(k, len(labels))).indices.numpy()
+        shares = (np.take_along_axis(billionths, best, axis=1) / 1e9).round(6).tolist()
+        return [
+            [{"label": labels.names[n], "probability": p} for n, p in zip(*row, strict=True)]
+            for row in zip(best.tolist(), shares, strict=True)
+        ]
 
     def _softmax(self, logits: torch.Tensor) -> torch.Tensor:
         return self._hide_unused(logits).softmax(dim=-1)

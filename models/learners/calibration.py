@@ -23,12 +23,12 @@ class Calibration(NamedTuple):
 
 
 def familiarity(scores: Tensor, nearest: Tensor) -> Tensor:
-    """High only when a class fits well and something like the input has been seen."""
+    """Rate how familiar inputs are: high if a class fits well and a like input has been seen."""
     return scores.amax(dim=-1).clamp(min=0) * nearest.clamp(min=0)
 
 
 class Calibrator:
-    """Gathers held-out scores in chunks, keeping only what the fit needs."""
+    """This gathers held-out scores in chunks, keeping only what the fit needs."""
 
     def __init__(self, default: Calibration | None = None) -> None:
         self._default = default or Calibration()

@@ -4,6 +4,8 @@ Shanahan, Kaplanis and Mitrović 2021, arXiv:2105.13327. An example only raises 
 score, and only in the classifiers that it picks, so a new label disturbs no other.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,15 +18,9 @@ _GATHERED_NUMBERS = 2**22  # above this, copying each query's classifiers costs 
 
 class Ensemble(SignLearner):
     def __init__(
-        self,
-        voter: Knn,
-        batch_size: int = 60,
-        learning_rate: float = 1e-4,
-        seed: int = 0,
-        classifiers: int = 1024,
-        selected: int = 32,
+        self, voter: Knn, classifiers: int = 1024, selected: int = 32, **training: Any
     ) -> None:
-        super().__init__(voter, batch_size, learning_rate, seed, classifiers)
+        super().__init__(voter, classifiers=classifiers, **training)
         self._selected = min(selected, classifiers)
         keys = self._normal("keys", classifiers, self.memory.dimensions)
         self._keys = torch.nn.functional.normalize(keys)
@@ -34,7 +30,7 @@ class Ensemble(SignLearner):
         return 1 / self._keys.numel()
 
     def _select(self, keys: Keys) -> tuple[Tensor, Tensor, Tensor]:
-        """Inputs, the classifiers that each picks, and their shares of its output."""
+        """Give inputs, the classifiers that each picks, and their shares of its output."""
         inputs = self._with_bias(torch.from_numpy(keys.units))
         similarities, picks = (inputs[:, :-1] @ self._keys.T).topk(self._selected)
         similarities = similarities.clamp(min=1e-12)

@@ -7,10 +7,14 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from ...memory.index import Examples
-from ...memory.labels import NO_CLASS
+from ...memory.index import NO_CLASS, Examples
+from ...memory.job import Job
 from .base import Learner
+from .checkpoint import Checkpoint
 from .knn import Knn
+from .metrics import LearnerMetrics
+from .training import Saving, Training
+from .tuning import Tuning
 
 
 class Step(NamedTuple):
@@ -29,7 +33,7 @@ class Weights(NamedTuple):
 
 
 class GradientLearner(Learner):
-    """Has one output for each label that it has trained on, in the order of `outputs`.
+    """This learner trains by steps. It has an output for each label trained on, in `outputs`.
 
     It cannot score an example as if it had not seen it, so a vote of the neighbours decides when
     to abstain and which labels look wrong.
@@ -50,13 +54,13 @@ class GradientLearner(Learner):
 
     @property
     def soft_targets(self) -> int:
-        """How many unlabelled examples it keeps a target for."""
+        """Say how many unlabelled examples it keeps a target for."""
         return 0
 
     @property
     @abstractmethod
     def identity(self) -> str:
-        """Equal for learners that can go on from each other's checkpoints."""
+        """Give a name that is equal for learners that can go on from each other's checkpoints."""
 
     @abstractmethod
     def _add_output(self, label: str) -> None: ...
@@ -75,7 +79,7 @@ class GradientLearner(Learner):
     def _restore(self, tensors: dict[str, Tensor]) -> None: ...
 
     def train(self, batch: Examples, position: int) -> Iterator[Step | None]:
-        """The engine calls this with the labelled examples, once each, in the ledger's order.
+        """Train on a batch. The labelled examples come once each, in the ledger's order.
 
         With `uses_unlabeled` the others come too, and only the labelled ones have targets.
         It yields each step that it has taken, and None in the middle of a long one. Requests may
@@ -86,7 +90,7 @@ class GradientLearner(Learner):
         return self._step(batch, targets, len(batch.numbers) / self.batch_size)
 
     def _targets(self, examples: Examples) -> Tensor:
-        """Each example's output. A new label gets one."""
+        """Give each example's output. A new label gets one."""
         labels = [self.memory.labels.names[number] for number in examples.classes.tolist()]
         places = {label: place for place, label in enumerate(self.outputs)}
         for label in labels:
@@ -100,20 +104,25 @@ class GradientLearner(Learner):
     def save(self) -> Weights:
         return Weights(list(self.outputs), self._tensors())
 
-    def load(self, weights: Weights) -> None:
-        self.outputs = list(weights.labels)
-        self._restore({name: each.to(self.device) for name, each in weights.tensors.items()})
+    def load(self, tensors: dict[str, Tensor], labels: list[str]) -> None:
+        self.outputs = list(labels)
+        self._restore({name: each.to(self.device) for name, each in tensors.items()})
         self._drop_unused_outputs()
 
     def update(self, added: Examples, removed: Examples) -> None:
         if len(removed.numbers):
             self._drop_unused_outputs()
 
-    def second_opinion(self, examples: Examples) -> Tensor:
-        return self._voter.second_opinion(examples)
+    def leave_one_out(self, examples: Examples) -> Tensor:
+        return self._voter.leave_one_out(examples)
 
     def tune(self) -> Iterator[None]:
         return self._voter.tune()
+
+    def jobs(self, checkpoint: Checkpoint, metrics: LearnerMetrics) -> list[Job]:
+        tuning = Tuning(self.tune, self.memory.labels)
+        training = Training(self, tuning, checkpoint, metrics)
+        return [training, Saving(training), tuning]
 
     def _classes(self) -> list[int]:
         return [self.memory.labels.classes[label] for label in self.outputs]

@@ -13,7 +13,7 @@ class Knn(TunedLearner):
     options = (20.0, 5.0, 10.0, 40.0, 80.0)  # how sharply a vote fades with distance
 
     def update(self, added: Examples, removed: Examples) -> None:
-        """The memory is the whole model."""
+        """Do nothing, since the memory is the whole model."""
 
     def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
         return self._by_class(neighbors.classes, (option * neighbors.similarities).softmax(dim=1))

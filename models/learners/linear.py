@@ -15,7 +15,7 @@ class _Linear(SignLearner):
 
     @abstractmethod
     def _loss_slope(self, sums: Tensor, truth: Tensor) -> Tensor:
-        """The loss's derivative by each sum. `truth` is one-hot."""
+        """Give the loss's derivative by each sum. `truth` is one-hot."""
 
     @property
     def _initial_variance(self) -> float:
@@ -32,7 +32,7 @@ class _Linear(SignLearner):
 
 
 class Softmax(_Linear):
-    """Cross-entropy. Raising one label lowers the others, which is how it forgets."""
+    """This learns by cross-entropy. Raising one label lowers the others, so it forgets."""
 
     def _outputs_for(self, keys: Keys) -> Tensor:
         return self._sums(keys)[1]

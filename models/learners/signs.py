@@ -34,7 +34,7 @@ def tanh_slope(sums: Tensor) -> Tensor:
 
 
 class SignLearner(GradientLearner):
-    """Weights are outputs by classifiers by (dimensions and a bias)."""
+    """This learner steps by sign. Its weights are outputs by classifiers by inputs and a bias."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class SignLearner(GradientLearner):
 
     @abstractmethod
     def _gradients(self, keys: Keys, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The numbers of the (output, classifier) pairs that have a gradient, and theirs."""
+        """Give the numbers of the (output, classifier) pairs that have a gradient, and theirs."""
 
     @property
     def identity(self) -> str:
@@ -94,7 +94,7 @@ class SignLearner(GradientLearner):
         self._temperature = calibrator.fit(0).temperature if calibrator and fitted else None
 
     def _normal(self, purpose: str, *shape: int) -> Tensor:
-        """Fixed by the seed and the purpose, whatever was drawn before."""
+        """Draw normal numbers, fixed by the seed and the purpose, whatever was drawn before."""
         generator = np.random.RandomState([self._seed, zlib.crc32(purpose.encode())])
         return torch.from_numpy(generator.standard_normal(shape)).float().to(self.device)
 
@@ -124,6 +124,6 @@ class SignLearner(GradientLearner):
 
 
 def _rough_temperature(scores: Tensor) -> Tensor:
-    """Outputs have no natural scale, so start from each row's lead over its mean."""
+    """Guess a temperature from each row's lead over its mean, as outputs have no natural scale."""
     mean = scores.where(scores.isfinite(), torch.nan).nanmean(dim=1)
     return 0.1 * (scores.amax(dim=1) - mean).clamp(min=1e-12)

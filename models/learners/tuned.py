@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...memory.index import Examples, Neighbors
+from ...memory.index import Examples, Memory, Neighbors
 from ...memory.keys import Keys
-from ...memory.memory import Memory
 from .base import Learner, Prediction, Queries
 from .calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
 
@@ -30,7 +29,7 @@ class HeldOut(NamedTuple):
 
 
 class TunedLearner(Learner):
-    """Chooses among a few options, and calibrates, by leave-one-out log loss.
+    """This chooses among a few options, and calibrates, by leave-one-out log loss.
 
     The sample is picked by priority, so the result depends only on what is stored.
     """
@@ -49,7 +48,7 @@ class TunedLearner(Learner):
 
     @abstractmethod
     def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
-        """Queries by classes, near 1 for a class that fits and near 0 for the rest."""
+        """Score queries by classes: near 1 for a class that fits, and near 0 for the rest."""
 
     @abstractmethod
     def _held_out_scores(self, held_out: HeldOut, options: Sequence[float]) -> list[Tensor]:
@@ -65,7 +64,7 @@ class TunedLearner(Learner):
             self._softmax(scores / calibration.temperature), familiar < calibration.threshold
         )
 
-    def second_opinion(self, examples: Examples) -> Tensor:
+    def leave_one_out(self, examples: Examples) -> Tensor:
         (scores,) = self._held_out_scores(self._hold_out(examples, copies=False), [self.option])
         return self._softmax(scores / self._calibrations[self.option].temperature)
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from everlearn.bench import cli
-from everlearn.daemon.cli import output
+from everlearn.daemon import terminal
 from support.data import clusters, without
 
 
@@ -37,7 +37,7 @@ def blobs(write_set):
 @pytest.fixture
 def bench(monkeypatch, capsys):
     """Runs a command in this process, and returns what it printed on both streams."""
-    monkeypatch.setattr(output.out, "_width", 120)
+    monkeypatch.setattr(terminal.out, "_width", 120)
 
     def run(command, status=0):
         monkeypatch.setattr(sys, "argv", ["everlearn-bench", *command.split()])

@@ -14,7 +14,7 @@ from everlearn.bench.consistency.split import split
 from everlearn.bench.consistency.stream import arrival_order
 from everlearn.bench.consistency.whitening import Zca
 from everlearn.bench.datasets import load
-from everlearn.memory.checkpoints import read_checkpoint
+from everlearn.memory.folder.checkpoints import read_checkpoint
 
 TINY = {"labels": 12, "unlabeled": 24, "validation": 12, "width": 0.04, "batch_size": 16}
 COMMAND = "consistency bars " + " ".join(f"--protocol {k}={v}" for k, v in TINY.items())

@@ -12,7 +12,7 @@ from everlearn.bench.datasets import Dataset, Part, load
 from everlearn.bench.encoding import encode
 from everlearn.bench.experiment import Experiment, Plan
 from everlearn.bench.schedules import Schedule
-from everlearn.daemon.config import load_settings
+from everlearn.daemon.settings.loading import load_settings
 from everlearn.models.encoders.pixels import PixelEncoder
 from support.data import clusters, without
 

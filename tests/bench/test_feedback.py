@@ -3,7 +3,7 @@ import pytest
 
 from everlearn.bench import feedback, unlabeled
 from everlearn.bench.datasets import Dataset, Part
-from everlearn.daemon.config import load_settings
+from everlearn.daemon.settings.loading import load_settings
 from support.data import clusters
 
 

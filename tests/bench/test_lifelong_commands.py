@@ -10,9 +10,8 @@ import typer
 from everlearn.bench.errors import BenchError
 from everlearn.bench.lifelong import commands
 from everlearn.bench.lifelong.presets import TEXT
-from everlearn.daemon import Engine
-from everlearn.daemon.cli import output
-from everlearn.daemon.config import load_settings
+from everlearn.daemon import Engine, terminal
+from everlearn.daemon.settings.loading import load_settings
 from support.models import tiny_text_model
 
 # Each label has a letter of its own, which is all that its texts are made of.
@@ -28,7 +27,7 @@ def model(tmp_path_factory):
 @pytest.fixture
 def run(model, monkeypatch):
     """Runs a command on the tiny model, and returns its results by learner."""
-    monkeypatch.setattr(output.out, "_width", 120)
+    monkeypatch.setattr(terminal.out, "_width", 120)
     app = typer.Typer()
     app.command()(commands.text_stream)
     app.command()(commands.qa_stream)

@@ -48,7 +48,7 @@ def test_warming_up_and_a_single_peak_are_not_growth():
     assert growths[0].peak == 900
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
 def test_a_short_soak_holds_the_daemon_at_its_bounds_and_reports_it():
     try:

@@ -19,7 +19,7 @@ from everlearn.bench.speed.corpus import Corpus, hashed_id
 from everlearn.bench.speed.figures import Figure, Goal, Missing, ratio
 from everlearn.bench.speed.limit import matrix_limit
 from everlearn.bench.speed.trial import Trial
-from everlearn.daemon.cli import output
+from everlearn.daemon import terminal
 from support.kafka import Topics
 from support.models import tiny_text_model
 from support.waiting import wait_for
@@ -38,7 +38,7 @@ def run(monkeypatch, capsys):
     def run(command, status=0):
         monkeypatch.setattr(sys, "argv", ["speed", *command.split(), "--threads", "1"])
         with pytest.raises(SystemExit) as end:
-            output.run(app)
+            terminal.run(app)
         errors = capsys.readouterr().err
         assert end.value.code == status, errors
         path = OUT / "results.json"
@@ -66,7 +66,7 @@ def value(found, name):
     return found[name]["value"]
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_vectors_are_timed_over_http_and_kafka_beside_vowpal_wabbit(run, monkeypatch, tmp_path):
     monkeypatch.setenv("EVERLEARN_STATE_DIR", str(tmp_path / "in-use"))
     monkeypatch.setenv("EVERLEARN_HTTP__TOKEN", "would-lock-the-bench-out")
@@ -87,7 +87,7 @@ def test_vectors_are_timed_over_http_and_kafka_beside_vowpal_wabbit(run, monkeyp
     assert "vowpalwabbit 9." in page
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_recall_falls_when_the_memory_holds_half_of_the_examples(run):
     found, _ = run(
         "scale --sizes 300 --queries 10 --set learner.kind=knn --set memory.capacity=150"
@@ -102,7 +102,7 @@ def test_recall_falls_when_the_memory_holds_half_of_the_examples(run):
     )
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_texts_are_timed_and_a_missing_peer_is_named(run, tiny, monkeypatch):
     monkeypatch.setattr(figures, "find_spec", lambda name: None)
     monkeypatch.setattr("everlearn.bench.speed.limit._SECONDS", 0.001)
@@ -116,7 +116,7 @@ def test_texts_are_timed_and_a_missing_peer_is_named(run, tiny, monkeypatch):
     assert compared["note"] == "not installed: pip install sentence-transformers"
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_predictions_are_timed_alone_while_learning_and_against_mbpa(run, tiny):
     found, _ = run(f"latency {tiny} --queries 15 --slow-queries 1")
 
@@ -127,13 +127,13 @@ def test_predictions_are_timed_alone_while_learning_and_against_mbpa(run, tiny):
     assert value(found, "mbpa++ to prediction p50") > 3
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_an_idle_daemon_is_watched_against_apache_kafka(run, tiny):
     found, _ = run(f"idle {tiny} --idle-seconds 3")
     assert 0 < value(found, "CPU while idle") < 50
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_the_daemon_can_be_frozen_and_killed_and_what_it_did_not_learn_is_noticed(tmp_path):
     messages = list(Clusters().messages(0, 50))
     with Daemon(tmp_path, SETTINGS | {"threads": 1}) as daemon:
@@ -152,7 +152,7 @@ def test_the_daemon_can_be_frozen_and_killed_and_what_it_did_not_learn_is_notice
             load.learn(daemon, [b'{"vector": [1], "label": "a"}'])
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_the_two_encoding_peers_give_the_same_vectors(tmp_path):
     pytest.importorskip("sentence_transformers")
     texts = ["My card has still not come, and I ordered it weeks ago", "Hi", "Refund this, please"]
@@ -187,7 +187,7 @@ def test_bad_options_are_refused_before_any_work(run, options, status, message):
     assert not found
 
 
-@pytest.mark.benchmark
+@pytest.mark.integration
 def test_a_daemon_that_cannot_start_gives_its_own_reason(tmp_path):
     (tmp_path / "state").write_text("a file")
     with Daemon(tmp_path, SETTINGS) as daemon, pytest.raises(BenchError, match=r"status 1.*state"):

@@ -11,7 +11,9 @@ from support.data import VECTOR, clusters, queries, without
 NEAR_C0 = queries(1, spread=0)[0]
 
 
-@pytest.fixture(scope="module", params=["engine", "client"])
+@pytest.fixture(
+    scope="module", params=["engine", pytest.param("client", marks=pytest.mark.integration)]
+)
 def shared(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("calls")
     if request.param == "engine":

@@ -2,7 +2,7 @@ import re
 
 import yaml
 
-from everlearn.daemon.metrics import Metrics
+from everlearn.daemon.observe.metrics import Metrics
 from support.deploy import CHART, ROOT, needs, run
 
 RULES = CHART / "files/alerts.yaml"

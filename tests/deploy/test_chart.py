@@ -6,7 +6,7 @@ import tomllib
 import pytest
 import yaml
 
-from everlearn.daemon.config import load_settings
+from everlearn.daemon.settings.loading import load_settings
 from support.deploy import CHART, FORMS, ROOT, needs, render, run, values_of
 
 pytestmark = needs("helm")

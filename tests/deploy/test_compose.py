@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from everlearn.daemon.config import load_settings, setting_names, variable_of
+from everlearn.daemon.settings.loading import load_settings, setting_names, variable_of
 from support.deploy import ROOT, needs, run
 
 pytestmark = needs("docker-compose")

@@ -4,14 +4,11 @@ import socket
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from support.daemon import EVERLEARN, VECTORS, environment
 from support.data import clusters
 from support.deploy import needs, render
 
 
-@pytest.mark.benchmark
 @needs("helm")
 def test_a_new_replica_starts_from_a_peer_and_only_the_first_without_one(
     make_daemon, make_engine, tmp_path

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from support.core import ask, learn, open_core
 from support.data import DIMENSIONS, clusters, queries, without
 from support.history import LABELS, History
+from support.model import ask, learn, open_model, scheduler_of, settle
 
 MEMORY = {"capacity": 300, "unlabeled_capacity": 200, "exact_limit": 80}
 
@@ -23,45 +23,47 @@ def upheaval(history, generator):
 
 @pytest.mark.parametrize(
     ("seed", "turns"),
-    [(0, 30), *(pytest.param(seed, 80, marks=pytest.mark.benchmark) for seed in range(1, 9))],
+    [(0, 30), *(pytest.param(seed, 80, marks=pytest.mark.integration) for seed in range(1, 9))],
 )
 def test_upheavals_between_steps_of_background_work_leave_no_trace(tmp_path, seed, turns):
     generator, history = random.Random(seed), History(seed, size=1500)
     asked = queries(100, LABELS, spread=4, explain=True)
-    with open_core(tmp_path / "live", memory=MEMORY) as core:
+    with open_model(tmp_path / "live", memory=MEMORY) as model:
+        scheduler = scheduler_of(model)
         for turn in range(turns):
             if generator.random() < 0.15 and turn < turns - 10:
                 events = upheaval(history, generator)
             else:
                 events = history.events(generator.choice([1, 3, 10, 200]))
-            learn(core, events)
+            learn(model, events)
             history.record(events)
             for _ in range(generator.choice([0, 1, 2, 5, 20, 60])):
-                core.background.step()
-            for reply in ask(core, asked[:2]):
+                scheduler.step()
+            for reply in ask(model, asked[:2]):
                 assert all(0 <= score["probability"] <= 1 for score in reply["scores"])
                 for near in reply["neighbors"]:
                     assert history.stored[near["id"]]["label"] == near["label"]
-        core.settle()
+        settle(model)
         history.check_ledger(tmp_path / "live")
         history.check_erased(tmp_path / "live")
-        ours = ask(core, asked)
-    with open_core(tmp_path / "fresh", memory=MEMORY) as core:
-        learn(core, history.stored.values())
-        core.settle()
-        theirs = ask(core, asked)
+        ours = ask(model, asked)
+    with open_model(tmp_path / "fresh", memory=MEMORY) as model:
+        learn(model, history.stored.values())
+        settle(model)
+        theirs = ask(model, asked)
     assert sum(a["label"] == b["label"] for a, b in zip(ours, theirs, strict=True)) >= 95
 
 
 def test_labels_that_come_faster_than_the_tuning_do_not_starve_the_sweeps(tmp_path):
-    with open_core(tmp_path, ledger={"max_examples": 100}) as core:
-        learn(core, without("label", clusters(50, prefix="u")))
+    with open_model(tmp_path, ledger={"max_examples": 100}) as model:
+        learn(model, without("label", clusters(50, prefix="u")))
+        scheduler = scheduler_of(model)
         for turn in range(100):
-            learn(core, clusters(20, seed=turn, prefix=f"{turn}-"))
-            core.background.step()
-            if turn > 10 and core.learner.in_use:
+            learn(model, clusters(20, seed=turn, prefix=f"{turn}-"))
+            scheduler.step()
+            if turn > 10 and model.learner.in_use:
                 break
-        assert core.learner.in_use
+        assert model.learner.in_use
 
 
 def test_the_partition_keeps_no_key_of_a_subject_who_sent_one_input_many_times(

@@ -8,7 +8,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
 
 from everlearn.daemon import Engine  # noqa: E402
-from everlearn.memory.folder import FORMAT  # noqa: E402
+from everlearn.memory.folder.state_folder import FORMAT  # noqa: E402
 from support.data import VECTOR, clusters, queries, without  # noqa: E402
 
 SETTINGS = {"encoder": VECTOR, "memory": {"exact_limit": 100}}

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from everlearn.daemon import Engine
-from everlearn.memory.folder import FORMAT
-from support.core import deliver, open_core
+from everlearn.memory.folder.state_folder import FORMAT
 from support.data import clusters, scores
+from support.model import deliver, open_model
 
 FORMATS = range(1, FORMAT + 1)
 
@@ -37,8 +37,8 @@ def test_a_stored_folder_opens_whole_and_answers_as_it_did(sample, caplog):
 def test_its_rules_markers_and_held_labels_still_apply(sample):
     folder, expected = sample
     old = clusters(6)
-    with open_core(folder, **expected["settings"]) as core:
+    with open_model(folder, **expected["settings"]) as model:
         events = [old[3], old[0] | {"id": "x", "subject": "s5"}, old[0] | {"id": "y"}]
-        deliver(core, *enumerate([*events, {"id": "late", "vector": old[1]["vector"]}], 1))
-        assert core.example("e3") is core.example("x") is None
-        assert [core.example(each)["label"] for each in ("y", "late")] == ["Rückgabe", "c3"]
+        deliver(model, *enumerate([*events, {"id": "late", "vector": old[1]["vector"]}], 1))
+        assert model.example("e3") is model.example("x") is None
+        assert [model.example(each)["label"] for each in ("y", "late")] == ["Rückgabe", "c3"]

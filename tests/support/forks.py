@@ -17,8 +17,8 @@ import threading
 import time
 
 _IMPORTED = (
-    "everlearn.daemon.encode",
-    "everlearn.daemon.serve",
+    "everlearn.daemon.app.encode_worker",
+    "everlearn.daemon.app.serve",
     "everlearn.models.encoders.text",
     "everlearn.models.learners.mbpa.loading",
     "transformers.models.bert.modeling_bert",

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from everlearn.memory.index import gpu_count
+from everlearn.memory.index.key_index import gpu_count
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 # Where a FAISS index can be: on the CPU, or on the first GPU.

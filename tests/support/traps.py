@@ -15,13 +15,13 @@ import threading
 from unittest import mock
 
 STAGES = {
-    "start": "daemon.core:Core.__init__",
-    "commit": "daemon.core:Core.apply",
-    "answer": "daemon.core:Core.answer",
-    "checkpoint": "memory.checkpoints:write_durably",
-    "scrub": "memory.scrub:Scrubber._rewrite",
-    "index": "memory.upkeep:IndexUpkeep.step",
-    "sweep": "daemon.sweeps:Sweeps.step",
+    "start": "daemon.runtime.runtime:Runtime.__init__",
+    "commit": "daemon.model.model:Model.apply",
+    "answer": "daemon.model.model:Model.answer",
+    "checkpoint": "memory.folder.checkpoints:write_durably",
+    "scrub": "memory.folder.scrub:Scrub._rewrite",
+    "index": "memory.index.upkeep:IndexUpkeep.step",
+    "sweep": "models.learners.ridge.sweep_job:Sweeps.step",
 }
 
 

@@ -34,7 +34,7 @@ class Accumulators:
         return np.fromiter(self._rows, np.int64, len(self))
 
     def values(self) -> Tensor:
-        """In the order of `numbers`."""
+        """Give the accumulators, in the order of `numbers`."""
         return self._table[list(self._rows.values())]
 
     def load(self, numbers: Ints, values: Tensor) -> None:
@@ -42,7 +42,7 @@ class Accumulators:
         self._free, self._table = [], values.cpu().clone()
 
     def targets(self, numbers: Ints) -> tuple[Tensor, Tensor]:
-        """Each example's target, and whether it has one."""
+        """Give each example's target, and whether it has one."""
         rows = torch.tensor([self._rows.get(number, -1) for number in numbers.tolist()])
         values = torch.zeros(len(rows), self._table.shape[1])
         values[rows >= 0] = self._table[rows[rows >= 0]]
@@ -50,13 +50,13 @@ class Accumulators:
         return values / sums.clamp(min=_LEAST_SUM)[:, None], sums >= _LEAST_SUM
 
     def visit(self, numbers: Ints, probabilities: Tensor) -> None:
-        """An example that is in the batch twice is visited once."""
+        """Take predictions in. An example that is in the batch twice is visited once."""
         numbers, firsts = np.unique(numbers, return_index=True)
         rows = [self._row(number) for number in numbers.tolist()]
         self._table[rows] = self._table[rows].lerp(probabilities.cpu()[firsts], 1 - _DECAY)
 
     def drop(self, numbers: Iterable[int]) -> int:
-        """Returns how many of them had an accumulator."""
+        """Drop accumulators, and return how many of these examples had one."""
         rows = [self._rows.pop(number) for number in numbers if number in self._rows]
         self._table[rows] = 0
         self._free += rows

@@ -1,9 +1,8 @@
 """The two things that `pi` and `temporal` can read: an example's key, or its image."""
 
-from collections import OrderedDict
-
 import numpy as np
 import torch
+from cachetools import LRUCache
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -32,7 +31,7 @@ class OnKeys(Consistency):
 
 
 class OnImages(Consistency):
-    """Reads each image whole, as a square of `side` pixels."""
+    """This reads each image whole, as a square of `side` pixels."""
 
     needs_inputs = True
 
@@ -42,8 +41,8 @@ class OnImages(Consistency):
         super().__init__(voter, network, recipe)
         self._side, self._mode = side, "RGB" if color else "L"
         # Decoding a file can take longer than a step's work on it.
-        self._cache: OrderedDict[int, NDArray[np.uint8]] = OrderedDict()
-        self._cache_size = _CACHE_BYTES // (channels * side**2 + _ENTRY_BYTES)
+        size = _CACHE_BYTES // (channels * side**2 + _ENTRY_BYTES)
+        self._cache = LRUCache[int, NDArray[np.uint8]](size)
 
     def _pixels(self, image: Image.Image) -> NDArray[np.uint8]:
         square = image.resize((self._side, self._side), Image.Resampling.BICUBIC)
@@ -51,14 +50,10 @@ class OnImages(Consistency):
 
     def _stored_inputs(self, examples: Examples) -> Tensor:
         numbers = examples.numbers.tolist()
-        for content in self.memory.contents(list(set(numbers).difference(self._cache))):
-            self._cache[content.number] = self._pixels(content.value)
-        inputs = _stacked([self._cache[number] for number in numbers])
-        for number in numbers:
-            self._cache.move_to_end(number)
-        while len(self._cache) > self._cache_size:
-            self._cache.popitem(last=False)
-        return inputs
+        found = {number: self._cache[number] for number in numbers if number in self._cache}
+        for content in self.memory.contents(list(set(numbers) - found.keys())):
+            found[content.number] = self._cache[content.number] = self._pixels(content.value)
+        return _stacked([found[number] for number in numbers])
 
     def _asked_inputs(self, queries: Queries) -> Tensor:
         return _stacked([self._pixels(image) for image in queries.values])

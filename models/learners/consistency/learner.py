@@ -3,19 +3,19 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ....memory.index import Examples, KeyIndex, Neighbors
+from ....memory.index import NO_CLASS, Examples, KeyIndex, Neighbors
+from ....memory.job import Steps
 from ....memory.keys import Ints
-from ....memory.labels import NO_CLASS
 from ..base import Prediction, Queries
 from ..gradient import GradientLearner, Step
 from ..knn import Knn
-from .model import UNLABELED, Batch, Model, Pace, ramp_up, warmed
+from .model import UNLABELED, Batch, ConsistencyModel, Pace, ramp_up, warmed
 from .networks import Network
 from .recipe import Recipe, labeled_slots
 
@@ -27,7 +27,7 @@ _SLACK = 1.1  # accumulators for each held example, before strays are looked for
 
 
 class Consistency(GradientLearner):
-    """Each arrival earns steps, and each step draws a labelled and an unlabelled part.
+    """This trains on a stream: arrivals earn steps, each with labelled and unlabelled rows.
 
     A stream has no end at which the rate could fall, so the answers come from a moving average of
     the weights. A subclass says what the network reads.
@@ -43,7 +43,7 @@ class Consistency(GradientLearner):
         super().__init__(voter, min(self._labeled_slots, self._unlabeled_slots))
         self._recipe = recipe
         self._shapes = [tuple(weight.shape) for weight in network.parameters()]
-        self._model = Model(network, recipe.method, self.device, recipe.seed)
+        self._model = ConsistencyModel(network, recipe.method, self.device, recipe.seed)
         self._served = copy.deepcopy(network).requires_grad_(False)
         self._earned = 0.0
         self._names: list[str] = []  # by class, as they were before the update in hand
@@ -82,7 +82,7 @@ class Consistency(GradientLearner):
         self._release(removed)
 
     def _follow_renames(self, added: Examples, removed: Examples) -> None:
-        """A label whose examples have all gone to one other hands its output on."""
+        """Hand a label's output on, when its examples have all gone to one other label."""
         labels = self.memory.labels
         for gone in np.unique(removed.classes[labels.counts[removed.classes] == 0]).tolist():
             moved = np.isin(added.numbers, removed.numbers[removed.classes == gone])
@@ -95,7 +95,7 @@ class Consistency(GradientLearner):
                     self.outputs[place] = heir
 
     def _release(self, removed: Examples) -> None:
-        """An example keeps its accumulator for as long as the memory holds the same input."""
+        """Drop the accumulators of the examples whose input the memory no longer holds."""
         self._sorted.clear()
         before = dict(zip(removed.numbers.tolist(), removed.keys.split(), strict=True))
         numbers = [number for number in before if number in self._model.accumulators]
@@ -137,7 +137,7 @@ class Consistency(GradientLearner):
         if len(self._model.accumulators) > _SLACK * held:
             self._drop_strays()
 
-    def _replay(self, fresh: Examples) -> Generator[None, None, Step | None]:
+    def _replay(self, fresh: Examples) -> Steps[Step | None]:
         model, recipe = self._model, self._recipe
         generator = np.random.default_rng([recipe.seed, model.steps])
         wanted = self._labeled_slots - len(fresh.numbers)
@@ -163,7 +163,7 @@ class Consistency(GradientLearner):
         return Step("replay", len(targets), losses.supervised, losses.unsupervised, weight)
 
     def _draw(self, index: KeyIndex, count: int, generator: np.random.Generator) -> Examples:
-        """Only from what had come by now in the ledger, so that a backlog trains as a trickle."""
+        """Draw from what had come by now in the ledger, so that a backlog trains as a trickle."""
         if index not in self._sorted:
             self._sorted[index] = np.sort(index.numbers())
         numbers = self._sorted[index]

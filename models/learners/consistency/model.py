@@ -1,36 +1,37 @@
 """One training step of either method. The daemon's learners and the bench's epochs share it."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ....memory.folder.checkpoints import Tensors
+from ....memory.job import Steps
 from ....memory.keys import Ints
 from .accumulators import Accumulators
 from .networks import CPU, Network, Pass, directions
 from .noise import Noise
 
 Method = Literal["pi", "temporal"]
-Tensors = dict[str, Tensor]
 
 UNLABELED = -1
 
 
 def ramp_up(progress: float) -> float:
-    """From nearly 0 to 1, as `progress` goes from 0 to 1."""
+    """Rise from nearly 0 to 1, as `progress` goes from 0 to 1."""
     return math.exp(-5 * (1 - min(progress, 1)) ** 2)
 
 
 def ramp_down(progress: float) -> float:
-    """From 1 to nearly 0, as `progress` goes from 0 to 1."""
+    """Fall from 1 to nearly 0, as `progress` goes from 0 to 1."""
     return math.exp(-12.5 * max(progress, 0) ** 2)
 
 
 def warmed(momentum: float, updates: int) -> float:
-    """For a running mean that reaches back over at most a tenth of its earlier updates."""
+    """Limit a running mean's momentum, so that it spans at most a tenth of its updates."""
     return min(momentum, updates / (updates + 10))
 
 
@@ -55,7 +56,7 @@ class Losses(NamedTuple):
     unsupervised: float  # before its weight
 
 
-class Model:
+class ConsistencyModel:
     """A network with all that trains it. Its randomness follows from the seed and `steps`."""
 
     def __init__(self, network: Network, method: Method, device: torch.device, seed: int) -> None:
@@ -67,8 +68,8 @@ class Model:
         self._seed = seed
         self._optimizer = torch.optim.Adam(network.parameters(), fused=True)
 
-    def step(self, batch: Batch, pace: Pace) -> Generator[None, None, Losses]:
-        """Yields between its passes. If the losses are not finite, no weight has changed."""
+    def step(self, batch: Batch, pace: Pace) -> Steps[Losses]:
+        """Train on a batch, yielding between passes. If a loss is not finite, nothing changes."""
         self.steps += 1
         noise = Noise(self.network.noise_device(self._device), self._seed, self.steps)
         training = Pass(noise, pace.momentum)

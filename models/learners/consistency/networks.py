@@ -27,7 +27,7 @@ class Pass(NamedTuple):
 
 
 class _Activate(torch.autograd.Function):
-    """Moves each channel's mean to its bias, then applies a leaky ReLU, all in place.
+    """This moves each channel's mean to its bias, then applies a leaky ReLU, all in place.
 
     Left to autograd, the copies that this makes take a third of a step on a CPU.
     """
@@ -54,7 +54,7 @@ def _channel_means(values: Tensor) -> Tensor:
 
 
 def directions(noise: Noise, *shape: int) -> Tensor:
-    """Adam's steps have a fixed size, so the length of these decides how fast they turn."""
+    """Draw a layer's directions. Their length decides how fast Adam's steps turn them."""
     return noise.normal(*shape) * math.sqrt(0.5 / math.prod(shape[1:]))
 
 
@@ -90,7 +90,7 @@ class Layer(nn.Module):
 
 
 class Network(nn.Module):
-    """It starts with no output."""
+    """This is a network that takes noise while it trains. It starts with no output."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -101,7 +101,7 @@ class Network(nn.Module):
 
     @abstractmethod
     def noise_device(self, device: torch.device) -> torch.device:
-        """Where to draw the noise when training on `device`."""
+        """Say where to draw the noise when training on `device`."""
 
     def forward(self, inputs: Tensor, training: Pass | None = None) -> Tensor:
         logits: Tensor = self.output(self._features(inputs, training), training)
@@ -126,12 +126,12 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def infer(self, inputs: Tensor) -> Tensor:
-        """Logits without noise, each of which depends on its own input alone."""
+        """Give logits without noise, each of which depends on its own input alone."""
         return torch.cat([self(part) for part in inputs.split(_CHUNK)])
 
 
 class ConvNet(Network):
-    """At a `width` of 1 it is the paper's. It reads images as N x channels x H x W."""
+    """This is the paper's network, at a `width` of 1. It reads N x channels x H x W images."""
 
     def __init__(self, channels: int, width: float, seed: int, shift: int, flip: bool) -> None:
         sizes = [max(2, round(n * width)) for n in (128, 128, 128, 256, 256, 256, 512, 256, 128)]
@@ -184,7 +184,7 @@ class Head(Network):
 
 
 def standardize(images: Tensor) -> Tensor:
-    """From bytes to zero mean and unit variance in each image. A flat image is all zero."""
+    """Scale each image to zero mean and unit variance. A flat image is all zero."""
     images = images.float()
     deviation, mean = torch.std_mean(images, (1, 2, 3), correction=0, keepdim=True)
     return (images - mean) / deviation.clamp(min=1)

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 
 class Noise:
-    """Fixed by its seeds. It leaves the process's own generators alone."""
+    """This draws noise that is fixed by its seeds, and leaves the process's generators alone."""
 
     def __init__(self, device: torch.device, *seeds: int) -> None:
         self._generator = torch.Generator(device)

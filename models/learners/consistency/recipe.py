@@ -8,7 +8,7 @@ _WEIGHTS = {"pi": 100, "temporal": 30}
 
 
 def labeled_slots(batch_size: int, share: float) -> int:
-    """How many of a batch's rows are labelled: some, and never all."""
+    """Say how many of a batch's rows are labelled: some, and never all."""
     return max(1, min(round(batch_size * share), batch_size - 1))
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .network import Overrides
-from .recipe import Recipe
+from .recipe import MbpaRecipe
 
 
 class OverBudgetError(Exception):
@@ -20,16 +20,16 @@ def check_time(deadline: float) -> None:
 
 
 class Adapter:
-    """W' lives in one set of scratch tensors that every query reuses. W is only read."""
+    """This adapts a copy W' of the weights W, in scratch tensors that every query reuses."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: MbpaRecipe) -> None:
         self._recipe = recipe
         self._scratch: Overrides = {}
 
     def adapt(
         self, served: Overrides, losses: Sequence[Callable[[Overrides], Tensor]], deadline: float
     ) -> Overrides:
-        """`losses` add up to the mean loss. The result holds until the next call."""
+        """Give weights adapted to `losses`, which add up to the mean. They hold for one call."""
         for name, weight in served.items():
             if name not in self._scratch or self._scratch[name].shape != weight.shape:
                 self._scratch[name] = torch.empty_like(weight, requires_grad=True)
@@ -55,7 +55,7 @@ class Adapter:
 
 
 def adapted_logits(
-    head: Tensor, queries: Tensor, near: Tensor, targets: Tensor, shares: Tensor, recipe: Recipe
+    head: Tensor, queries: Tensor, near: Tensor, targets: Tensor, shares: Tensor, recipe: MbpaRecipe
 ) -> Tensor:
     """The same steps on a softmax head alone, for many queries at once.
 

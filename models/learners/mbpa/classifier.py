@@ -6,12 +6,11 @@ import time
 import torch
 from torch import Tensor
 
-from ....memory.index import Neighbors
-from ....memory.memory import Content
+from ....memory.index import Content, Neighbors
 from ..base import Prediction, Queries
 from .adaptation import OverBudgetError, adapted_logits
 from .learner import Item, Mbpa
-from .network import Row
+from .network import TokenRow
 
 
 class MbpaClassifier(Mbpa):
@@ -47,7 +46,7 @@ class MbpaClassifier(Mbpa):
     def _adapt_heads(
         self, items: list[Item], features: Tensor, near: list[list[Item]]
     ) -> dict[int, Tensor]:
-        """The queries whose neighbours' features are ready in time step together."""
+        """Adapt the head for all the queries whose neighbours' features are ready in time."""
         size = (len(items), max(map(len, near)))
         theirs = features.new_zeros(*size, features.shape[1])
         targets, shares = features.new_zeros(size, dtype=torch.long), features.new_zeros(size)
@@ -63,9 +62,9 @@ class MbpaClassifier(Mbpa):
         )
         return {row: logits[row] for row in shares.sum(dim=1).nonzero()[:, 0].tolist()}
 
-    def _row(self, text: str) -> Row:
+    def _row(self, text: str) -> TokenRow:
         ids = self._tokenizer(text, truncation=True, max_length=self._max_length).input_ids or [0]
-        return Row(ids, None, slice(1 if self._recipe.pooling == "cls" else len(ids)))
+        return TokenRow(ids, None, slice(1 if self._recipe.pooling == "cls" else len(ids)))
 
     def _item(self, content: Content) -> Item | None:
         if content.label not in self.outputs:  # in the ledger, but not yet trained on

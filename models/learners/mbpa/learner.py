@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch import Tensor, nn
 
-from ....memory.index import Examples
-from ....memory.memory import Content
+from ....memory.index import Content, Examples
 from ...encoders.base import identity_of
 from ...tokens import most_tokens
 from ..gradient import GradientLearner, Step
 from ..knn import Knn
 from .adaptation import Adapter, check_time
-from .cache import FeatureCache
-from .network import Depth, Network, Overrides, Row
-from .recipe import Recipe
+from .network import Depth, Overrides, TokenRow, Transformer
+from .recipe import MbpaRecipe
 
 HEAD = "head"  # its name among the weights that adapt
 
+_CACHE_BYTES = 512 * 2**20
 _PART_TOKENS = 1024  # of one forward and backward pass; requests are answered between two
 
 
@@ -34,7 +34,7 @@ class Switches(NamedTuple):
 class Item(NamedTuple):
     """An input as the network reads it."""
 
-    rows: list[Row]
+    rows: list[TokenRow]
     target: Any = None
     number: int = 0  # of a stored example
 
@@ -52,14 +52,14 @@ class Mbpa(GradientLearner):
     needs_inputs = True
 
     def __init__(
-        self, voter: Knn, module: Any, tokenizer: Any, recipe: Recipe, switches: Switches
+        self, voter: Knn, module: Any, tokenizer: Any, recipe: MbpaRecipe, switches: Switches
     ) -> None:
         super().__init__(voter, recipe.batch_size)
         self._recipe = recipe
         self._switches = switches
         self._tokenizer = tokenizer
         self._max_length = min(recipe.max_length, most_tokens(module, tokenizer))
-        self._network = Network(module, tokenizer.pad_token_id or 0, self.device)
+        self._network = Transformer(module, tokenizer.pad_token_id or 0, self.device)
         self._identity = identity_of(
             self._network.weights("all").values(),
             *(type(self).__name__, recipe.trained_layers, recipe.pooling, recipe.seed),
@@ -73,18 +73,21 @@ class Mbpa(GradientLearner):
         self._optimizer = torch.optim.Adam(groups)
         self._steps = self._seen = 0
         self._adapter = Adapter(recipe)
-        self._cache = FeatureCache()
+        # The features of stored examples, which hold until the next training step.
+        self._cache = LRUCache[int, Tensor](_CACHE_BYTES, lambda features: features.nbytes)
         depths: dict[str, Depth] = {"head": 0, "top": recipe.adapt_layers, "all": "all"}
         self._depth = depths[recipe.adapt]
         if switches.adapt:
             self.request_cost = 1 + self.neighbors * (recipe.adapt_steps if self._depth else 1)
             self.adapts_slowly = True
             if recipe.adapt == "top" and self._network.weights(self._depth):
-                self._network.check_split(recipe.adapt_layers, Row([1, 2, 3], None, slice(None)))
+                self._network.check_split(
+                    recipe.adapt_layers, TokenRow([1, 2, 3], None, slice(None))
+                )
 
     @abstractmethod
     def _item(self, content: Content) -> Item | None:
-        """A stored example with its target, or None if it cannot be learned from."""
+        """Give a stored example with its target, or None if it cannot be learned from."""
 
     @abstractmethod
     def _pool(self, vectors: Tensor) -> Tensor:
@@ -99,7 +102,7 @@ class Mbpa(GradientLearner):
 
     @property
     def _head(self) -> Tensor:
-        """Outputs by (features and a bias)."""
+        """Stack the head: a row for each output, of features and a bias."""
         return torch.stack(list(self._rows))
 
     def _set_rows(self, rows: list[nn.Parameter]) -> None:
@@ -110,7 +113,7 @@ class Mbpa(GradientLearner):
     def update(self, added: Examples, removed: Examples) -> None:
         super().update(added, removed)
         for number in removed.numbers.tolist():
-            self._cache.drop(number)
+            self._cache.pop(number, None)
 
     def _items(self, numbers: Sequence[int]) -> list[Item]:
         items = ((self._item(content), content.number) for content in self.memory.contents(numbers))
@@ -168,7 +171,7 @@ class Mbpa(GradientLearner):
 
     @contextlib.contextmanager
     def _training(self, part: int) -> Iterator[None]:
-        """Dropout on, drawn from a seed of its own, with the process's generators left alone."""
+        """Turn dropout on, from a seed of its own, and leave the process's generators alone."""
         seed = int(np.random.RandomState([self._recipe.seed, self._steps, part]).randint(2**31))
         gpus = [self.device] if self.device.type == "cuda" else []
         with torch.random.fork_rng(gpus):
@@ -182,13 +185,12 @@ class Mbpa(GradientLearner):
                 self._network.module.eval()
 
     def _stored_features(self, items: Sequence[Item], deadline: float) -> list[Tensor]:
-        """What was computed before a deadline is kept, so that a later request gets further."""
+        """Compute features until a deadline, and keep them so that a later request gets on."""
         found = {item.number: self._cache.get(item.number) for item in items}
         for part in _parts([item for item in items if found[item.number] is None]):
             check_time(deadline)
             for item, features in zip(part, self._features(part), strict=True):
-                found[item.number] = features
-                self._cache.put(item.number, features)
+                found[item.number] = self._cache[item.number] = features
         return [each for item in items if (each := found[item.number]) is not None]
 
     def _adapted(self, query: Item, features: Tensor, near: list[Item], deadline: float) -> Tensor:
@@ -232,7 +234,7 @@ class Mbpa(GradientLearner):
 
 
 def _parts(items: Sequence[Item]) -> Iterator[list[Item]]:
-    """Groups of like length, each small enough to be quick and to bound the memory in use."""
+    """Give groups of like length, each small enough to be quick and to bound the memory in use."""
     part: list[Item] = []
     for item in sorted(items, key=lambda item: item.tokens):
         if part and (len(part) + 1) * item.tokens > _PART_TOKENS:

@@ -8,7 +8,7 @@ from ..knn import Knn
 from .classifier import MbpaClassifier
 from .learner import Mbpa, Switches
 from .reader import MbpaReader
-from .recipe import Recipe
+from .recipe import MbpaRecipe
 
 SWITCHES = {
     "enc-dec": Switches(replay=False, adapt=False),
@@ -18,7 +18,7 @@ SWITCHES = {
 }
 
 
-def load(kind: str, task: str, snapshot: Snapshot, voter: Knn, recipe: Recipe) -> Mbpa:
+def load(kind: str, task: str, snapshot: Snapshot, voter: Knn, recipe: MbpaRecipe) -> Mbpa:
     with loading(snapshot):
         tokenizer = AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
         if task != "qa":

@@ -15,7 +15,7 @@ Overrides = dict[str, Tensor]  # weights to use in place of the network's own, b
 Depth = int | Literal["all"]  # a number of top layers
 
 
-class Row(NamedTuple):
+class TokenRow(NamedTuple):
     """One sequence of tokens, and the part of it whose vectors are wanted."""
 
     ids: list[int]
@@ -24,10 +24,10 @@ class Row(NamedTuple):
 
 
 class _ReachedError(Exception):
-    """Stops a forward pass, carrying the arguments of the layer that it had reached."""
+    """This stops a forward pass, carrying the arguments of the layer that it had reached."""
 
 
-class Network:
+class Transformer:
     def __init__(self, module: Any, padding: int, device: torch.device) -> None:
         self.module = module.to(device).eval().requires_grad_(False)
         self.width: int = module.config.hidden_size
@@ -52,14 +52,16 @@ class Network:
         prefixes = tuple(f"{self._prefix}.{number}." for number in self._top(depth))
         return {name: weight for name, weight in named.items() if name.startswith(prefixes)}
 
-    def check_split(self, depth: int, row: Row) -> None:
-        """Not every architecture is just its layers, one after another."""
+    def check_split(self, depth: int, row: TokenRow) -> None:
+        """Raise unless the top layers can be run alone, as not every architecture allows."""
         with torch.no_grad():
             whole, split = (self.prepare([row], each)({})[0] for each in ("all", depth))
         if not torch.allclose(whole, split, atol=0.05 if self._mixed else 1e-4):
             raise ModelError("The model's top layers cannot be run alone; adapt its head or all.")
 
-    def prepare(self, rows: Sequence[Row], depth: Depth) -> Callable[[Overrides], list[Tensor]]:
+    def prepare(
+        self, rows: Sequence[TokenRow], depth: Depth
+    ) -> Callable[[Overrides], list[Tensor]]:
         """A function from weights to each row's vectors. What lies below `depth` runs now, once."""
         groups = list(passes([len(row.ids) for row in rows]))
         runs = [self._prepare_pass([rows[number] for number in group], depth) for group in groups]
@@ -73,7 +75,7 @@ class Network:
 
         return run
 
-    def _prepare_pass(self, rows: list[Row], depth: Depth) -> Callable[[Overrides], Tensor]:
+    def _prepare_pass(self, rows: list[TokenRow], depth: Depth) -> Callable[[Overrides], Tensor]:
         inputs = {
             "input_ids": padded([row.ids for row in rows], self._padding, self._device),
             "attention_mask": padded([[1] * len(row.ids) for row in rows], 0, self._device),

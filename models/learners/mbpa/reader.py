@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ....memory.index import Neighbors
-from ....memory.memory import Content
-from ....memory.questions import Answer, Question
+from ....memory.index import Content, Neighbors
+from ....memory.ledger import Answer, Question
 from ..base import Prediction, Queries
 from ..knn import Knn
 from .adaptation import OverBudgetError
 from .learner import Item, Mbpa, Switches
-from .recipe import Recipe
+from .recipe import MbpaRecipe
 from .windows import cut
 
 _MAX_ANSWER_TOKENS = 100
@@ -29,7 +28,7 @@ class Span(NamedTuple):
 
 class MbpaReader(Mbpa):
     def __init__(
-        self, voter: Knn, module: Any, tokenizer: Any, recipe: Recipe, switches: Switches
+        self, voter: Knn, module: Any, tokenizer: Any, recipe: MbpaRecipe, switches: Switches
     ) -> None:
         super().__init__(voter, module.base_model, tokenizer, recipe, switches)
         head = torch.cat([module.qa_outputs.weight, module.qa_outputs.bias[:, None]], dim=1)
@@ -38,7 +37,7 @@ class MbpaReader(Mbpa):
     def read(
         self, questions: list[Question], neighbors: list[list[int]], adapt: bool
     ) -> list[Span]:
-        """`neighbors` holds the numbers of each question's nearest examples."""
+        """Find each question's answer. `neighbors` has the numbers of its nearest examples."""
         passages = [cut(self._tokenizer, value, self._max_length) for value in questions]
         items = {row: Item(passage.rows) for row, passage in enumerate(passages) if passage.rows}
         spans = [Span(0, 0, 0, False)] * len(questions)  # for a context with no token in it
@@ -60,11 +59,11 @@ class MbpaReader(Mbpa):
         return spans
 
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
-        """All examples have the one label, so this says only whether a question is familiar."""
+        """Say only whether a question is familiar, since all examples have the one label."""
         return self._voter.predict(queries, neighbors, adapt)
 
     def _item(self, content: Content) -> Item | None:
-        """Only the windows that hold the answer and one on each side, to bound the cost."""
+        """Take only the windows that hold the answer and one on each side, to bound the cost."""
         answer, context = Answer.of(content.answer or ""), content.value.context
         start = answer.locate(context)
         passage = cut(self._tokenizer, content.value, self._max_length)
@@ -81,14 +80,14 @@ class MbpaReader(Mbpa):
         return -logits.log_softmax(dim=0)[target, [0, 1]].mean()
 
     def _add_output(self, label: str) -> None:
-        """The head is the reader's own two rows, whatever is stored."""
+        """Do nothing: the head is the reader's own two rows, whatever is stored."""
 
     def _keep_outputs(self, kept: Tensor) -> None:
-        """As `_add_output`."""
+        """Do nothing, as in `_add_output`."""
 
 
 def best_span(logits: Tensor) -> tuple[int, int, float]:
-    """The first and last token with the highest product, the first not after the last."""
+    """Give the first and last token with the highest product, the first not after the last."""
     starts, ends = logits.log_softmax(dim=0).T
     ahead = nn.functional.pad(ends, (0, _MAX_ANSWER_TOKENS - 1), value=-torch.inf)
     products = starts[:, None] + ahead.unfold(0, _MAX_ANSWER_TOKENS, 1)

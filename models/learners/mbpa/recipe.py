@@ -6,8 +6,8 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """The defaults are for classification, on a stream of thousands of examples and a CPU."""
+class MbpaRecipe:
+    """A recipe shapes training. The defaults suit classifying thousands of examples on a CPU."""
 
     model: str | None = None  # None is the encoder's
     seed: int = 0
@@ -27,7 +27,7 @@ class Recipe:
     adapt_budget: float = 10  # seconds
 
 
-_PAPER = Recipe(
+_PAPER = MbpaRecipe(
     model="google-bert/bert-base-uncased",
     pooling="cls",
     trained_layers="all",
@@ -42,8 +42,8 @@ _PAPER = Recipe(
 
 # By preset and task.
 PRESETS = {
-    ("default", "classify"): Recipe(),
-    ("default", "qa"): Recipe(
+    ("default", "classify"): MbpaRecipe(),
+    ("default", "qa"): MbpaRecipe(
         model="distilbert/distilbert-base-cased-distilled-squad",
         max_length=384,
         batch_size=8,

@@ -5,21 +5,21 @@ import unicodedata
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ....memory.questions import Question
-from .network import Row
+from ....memory.ledger import Question
+from .network import TokenRow
 
 _QUESTION_TOKENS = 64
 
 
 class Passage(NamedTuple):
-    """Each context token is wanted from the one window in which it is farthest from an edge."""
+    """A passage is a context in windows. Each token is read where it is farthest from an edge."""
 
-    rows: list[Row]
+    rows: list[TokenRow]
     firsts: list[int]  # for each row, the first token wanted from it
     offsets: list[tuple[int, int]]  # of each token, in characters
 
     def tokens_of(self, start: int, end: int) -> tuple[int, int] | None:
-        """The first and last token of a run of characters."""
+        """Give the first and last token of a run of characters."""
         first = bisect.bisect_right(self.offsets, start, key=lambda offset: offset[1])
         last = bisect.bisect_left(self.offsets, end, key=lambda offset: offset[0]) - 1
         return (first, last) if first <= last else None
@@ -28,7 +28,7 @@ class Passage(NamedTuple):
         return bisect.bisect_right(self.firsts, token) - 1
 
     def characters_of(self, first: int, last: int, context: str) -> tuple[int, int]:
-        """Tokenizers may count a space before a word, and leave out an accent after it."""
+        """Give the characters of a run of tokens, with its last accent and no space around it."""
         start, end = self.offsets[first][0], self.offsets[last][1]
         while end < len(context) and unicodedata.category(context[end]).startswith("M"):
             end += 1
@@ -63,5 +63,7 @@ def cut(tokenizer: Any, value: Question, max_length: int) -> Passage:
         types = None
         if "token_type_ids" in frame:
             types = framed("token_type_ids", [frame.token_type_ids[context[0]]] * len(window))
-        rows.append(Row(framed("input_ids", window), types, slice(first + shift, stop + shift)))
+        rows.append(
+            TokenRow(framed("input_ids", window), types, slice(first + shift, stop + shift))
+        )
     return Passage(rows, firsts, [tuple(offset) for offset in found.offset_mapping])

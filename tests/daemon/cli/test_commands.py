@@ -10,6 +10,8 @@ from support.daemon import Daemon, run_cli
 from support.data import clusters
 from support.models import tiny_text_model
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):

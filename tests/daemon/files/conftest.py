@@ -7,10 +7,12 @@ from everlearn.daemon.files import Columns, read_rows
 def rows(tmp_path):
     """Write a file and read its rows; other keywords choose columns."""
 
-    def read(content, name="data.csv", *, need_label=False, ignore_label=False, **columns):
+    def read(
+        content, name="data.csv", *, need_label=False, ignore_label=False, encoding=None, **columns
+    ):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        options = {"need_label": need_label, "ignore_label": ignore_label}
+        options = {"need_label": need_label, "ignore_label": ignore_label, "encoding": encoding}
         return list(read_rows(path, Columns(**columns), **options))
 
     return read

@@ -60,3 +60,24 @@ def test_a_stray_byte_in_utf8_spoils_only_its_row(rows, content):
     good, bad = rows(content)
     assert good.fields == {"text": "café"}
     assert "UTF-8" in bad.error
+
+
+@pytest.mark.parametrize("form", ["text,label\n{},x\n", '[{{"text": "{}", "label": "x"}}]'])
+@pytest.mark.parametrize(
+    ("text", "saved", "named"),
+    [
+        ("Где мой заказ?", "cp1251", "Windows-1251"),
+        ("返金", "shift_jis", "sjis"),
+        ("é", "utf-8-sig", "UTF8"),
+    ],
+)
+def test_a_named_encoding_is_used(messages, form, text, saved, named):
+    assert messages(form.format(text).encode(saved), encoding=named) == [
+        {"text": text, "label": "x"}
+    ]
+
+
+@pytest.mark.parametrize("name", ["klingon", "base64"])
+def test_an_unknown_encoding_is_named(rows, name):
+    with pytest.raises(FileError, match=f"{name}.* is no text encoding"):
+        rows("text\nhi\n", encoding=name)

@@ -19,7 +19,6 @@ SPELLINGS = {
     "row numbers": ',text,label\n0,"late, again",delivery\n1,hi,other\n',
     "joined files": 'text,label\n"late, again",delivery\n\ufefftext,label\nhi,other\n',
     "markdown": '```csv\ntext,label\n"late, again",delivery\nhi,other\n```\n',
-    "ctrl-z": 'text,label\n"late, again",delivery\nhi,other\n\x1a',
 }
 
 

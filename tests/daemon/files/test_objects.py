@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from everlearn.daemon.files import FileError, arrays, read_rows
+from everlearn.daemon.files import FileError, objects, read_rows
 
 TWO = [{"text": "a", "label": 1, "note": None}, {"text": "b\u2028c", "tags": [{"k": 1}]}]
 A, B = (json.dumps(message, ensure_ascii=False) for message in TWO)
@@ -111,9 +111,9 @@ def test_a_gap_that_python_wrote_as_nan_is_null(messages, form):
 @pytest.mark.parametrize("chunk", [1, 2, 7, 40])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_an_array_is_the_same_in_chunks_of_any_size(monkeypatch, chunk, indent):
-    monkeypatch.setattr(arrays, "_CHUNK_CHARS", chunk)
+    monkeypatch.setattr(objects, "_CHUNK_CHARS", chunk)
     items = [{"text": 'a "], {', "vector": [1.5, -2e-7]}, 123456, 1.5e10, "x" * 100, None, [[]]]
-    assert list(arrays.array_items(io.StringIO(json.dumps(items, indent=indent)))) == items
+    assert list(objects.array_items(io.StringIO(json.dumps(items, indent=indent)))) == items
 
 
 @pytest.mark.parametrize("ending", ["", ",]", "] x", " {}]"])

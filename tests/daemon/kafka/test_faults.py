@@ -9,18 +9,18 @@ from pathlib import Path
 import pytest
 
 from everlearn.daemon import RequestError
-from everlearn.daemon.config import load_settings, nest
-from everlearn.daemon.kafka.screen import Screen
+from everlearn.daemon.app.rebuild import rebuild
+from everlearn.daemon.http.service import Service
+from everlearn.daemon.kafka.dead_letters import DeadLetterFilter
 from everlearn.daemon.kafka.transport import KafkaTransport
-from everlearn.daemon.rebuild import rebuild
-from everlearn.daemon.service import Service
-from everlearn.daemon.threads import Supervisor
-from everlearn.daemon.worker import Worker
+from everlearn.daemon.runtime.supervisor import Supervisor
+from everlearn.daemon.runtime.worker import Worker
+from everlearn.daemon.settings.loading import load_settings, nest
 from support.brokers import QUICK_FAILOVER
-from support.core import open_core
 from support.daemon import VECTORS
 from support.data import VECTOR, clusters, queries
 from support.kafka import Topics
+from support.model import open_runtime
 from support.waiting import wait_for
 
 ONE_COPY = {"min.insync.replicas": "1"}
@@ -184,13 +184,13 @@ def test_with_no_group_coordinator_learning_goes_on_and_the_silence_is_named(
     wait_for(lambda: not problems(running) and not problems(starting))
 
 
-@pytest.mark.benchmark
+@pytest.mark.parametrize("seconds", [24, pytest.param(60, marks=pytest.mark.benchmark)])
 @pytest.mark.parametrize("outage", ["stopped", "frozen"])
-def test_a_minute_without_the_broker_costs_nothing(make_daemon, make_cluster, outage):
+def test_a_long_time_without_the_broker_costs_nothing(make_daemon, make_cluster, outage, seconds):
     (broker,) = make_cluster().start().brokers
     topics = Topics(broker.address)
     settings = VECTORS | topics.settings | {"kafka__encoded_topic": topics.encoded}
-    settings |= {"kafka__timeout": 3, "http__stuck_after": 20}
+    settings |= {"kafka__timeout": 3, "http__stuck_after": seconds // 3}
     worker = make_daemon(command="encode", **settings).start()
     daemon = make_daemon(**settings).start()
     daemon.client.learn(clusters(20))
@@ -198,7 +198,7 @@ def test_a_minute_without_the_broker_costs_nothing(make_daemon, make_cluster, ou
     topics.ask([queries(1)[0] | {"id": "before"}])
 
     broker.kill() if outage == "stopped" else broker.freeze()
-    until = time.monotonic() + 60
+    until = time.monotonic() + seconds
     while time.monotonic() < until:
         assert daemon.http.get("/readyz").is_success and worker.http.get("/healthz").is_success
         assert daemon.client.predict(queries(1, spread=0)[0])["label"] == "c0"
@@ -223,13 +223,13 @@ def test_a_stuck_or_dead_kafka_thread_fails_the_health_check(topics, tmp_path, m
         released.wait()
         return []
 
-    monkeypatch.setattr(Screen, "events", fail)
+    monkeypatch.setattr(DeadLetterFilter, "events", fail)
     topics.create(topics.examples)
     topics.send(topics.examples, clusters(1))
     settings = nest({name.replace("__", "."): value for name, value in topics.settings.items()})
     settings["kafka"]["timeout"] = 1
-    with open_core(tmp_path / "state", **settings, http={"stuck_after": 1}) as core:
-        worker, supervisor = Worker(core), Supervisor(on_failure=lambda: None)
+    with open_runtime(tmp_path / "state", **settings, http={"stuck_after": 1}) as runtime:
+        worker, supervisor = Worker(runtime), Supervisor(on_failure=lambda: None)
         kafka = KafkaTransport(worker, supervisor)
         service = Service(worker, supervisor, kafka)
         with ExitStack() as running:
@@ -256,5 +256,5 @@ def test_an_idle_daemon_takes_little_of_a_core(make_daemon, topics):
     before = cpu_seconds()
     time.sleep(20)
     share = (cpu_seconds() - before) / 20
-    print(f"idle: {share:.1%} of a core")
+    print(f"idle: {share:.1%} of a model")
     assert share < 0.05

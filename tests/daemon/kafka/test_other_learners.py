@@ -40,7 +40,6 @@ def test_mbpa_classifies_over_kafka_and_goes_on_after_a_kill(make_daemon, topics
     assert daemon.metric("adaptations_total", outcome="adapted") == len(test)
 
 
-@pytest.mark.benchmark
 def test_slow_answers_and_steps_cost_neither_the_group_membership_nor_the_health(
     make_daemon, topics
 ):

@@ -1,0 +1,37 @@
+"""The bench drives `Engine` as a library user would, except that any refusal is an error."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..daemon.calls import Calls, Message, Reply
+from ..daemon.settings import Settings
+from .errors import BenchError
+
+
+def open_engine(folder: Path, options: dict[str, Any]) -> Calls:
+    from ..daemon.engine import Engine  # a run whose results are all kept does without PyTorch
+
+    return Engine(folder, **options)
+
+
+@contextmanager
+def scratch_engine(options: dict[str, Any], settings: Settings) -> Iterator[Calls]:
+    """Open one on an empty folder, on the settings' device, with no sampling of accuracy."""
+    own = settings.model_dump(include={"device", "threads"}) | {"metrics": {"sample_rate": 0}}
+    with tempfile.TemporaryDirectory() as name, open_engine(Path(name), options | own) as engine:
+        yield engine
+
+
+def learn_all(engine: Calls, events: Iterable[Message]) -> None:
+    for rejection in engine.learn(events)["rejected"]:
+        raise BenchError(f"The engine refused an example: {rejection['message']}")
+
+
+def predict_all(engine: Calls, requests: Iterable[Message], **options: Any) -> list[Reply]:
+    replies = engine.predict(requests, **options)
+    for reply in (reply for reply in replies if "error" in reply):
+        raise BenchError(f"The engine refused a request: {reply['error']['message']}")
+    return replies

@@ -1,0 +1,1 @@
+"""The programs that the commands run: the daemon, an encode worker and a rebuild."""

@@ -1,0 +1,87 @@
+"""Makes a new state folder from the examples of another, with any encoder and learner."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ...memory.errors import StateError
+from ...memory.folder.state_folder import StateFolder, has_state
+from ...memory.job import Need
+from ...memory.keys import Keys
+from ...memory.ledger import Kind, Ledger
+from ...models.encoders.base import Encoder
+from ..model.encoders import open_encoder
+from ..protocol.inputs import InputReader
+from ..protocol.inputs.base import InputKind
+from ..runtime.runtime import Runtime
+from ..settings import Settings
+
+_CHUNK = 256
+_IMAGE_CHUNK = 32  # each is a whole file
+
+Progress = Callable[[int, int], None]  # done, total
+
+
+def rebuild(settings: Settings, target: Path, progress: Progress) -> int:
+    """Fill a new folder, and return its number of examples. The old folder is only read.
+
+    The ledger is copied whole, with its offsets, rules and erasure markers. Nothing derived is,
+    so no erased example survives in a learner's weights.
+    """
+    if not has_state(settings.state_dir):
+        raise StateError(f"{settings.state_dir} is not a state folder. Name one with --state-dir.")
+    if target.exists() and (not target.is_dir() or _contents(target)):
+        raise StateError(f"{target} is not empty. Name a new folder.")
+    with closing(StateFolder(settings.state_dir)) as old, closing(StateFolder(target)) as new:
+        try:
+            _copy(old, new, settings, progress)
+        except BaseException:
+            for path in _contents(target):
+                path.unlink()
+            with suppress(OSError):  # it may be a volume's mount point
+                new.close()
+                (target / "lock").unlink(missing_ok=True)
+                target.rmdir()
+            raise
+    with closing(Runtime(settings.model_copy(update={"state_dir": target}))) as runtime:
+        runtime.scheduler.finish(Need.SETTLE)
+        return int(sum(runtime.model.status()["examples"].values()))
+
+
+def _contents(folder: Path) -> list[Path]:
+    """List a folder, less its lock and the `lost+found` of a new volume."""
+    return [path for path in folder.iterdir() if path.name not in ("lost+found", "lock")]
+
+
+def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Progress) -> None:
+    assert old.encoder is not None
+    kind = InputReader(settings.encoder, settings.limits).kind
+    encoder = open_encoder(settings, old.encoder)
+    same_keys = encoder.description["identity"] == old.encoder["identity"]
+    if not same_keys and (kind.is_numeric or old.encoder["kind"] not in kind.encoders):
+        raise StateError(
+            f"The examples in {old.path} are for the {old.encoder['kind']} encoder, and cannot be"
+            f" encoded by this {settings.encoder.kind} encoder."
+        )
+    try:
+        with closing(sqlite3.connect(old.ledger_path)) as source:
+            source.execute("VACUUM INTO ?", [str(new.ledger_path)])
+    except sqlite3.Error as error:
+        raise StateError(f"The ledger cannot be copied to {new.path}: {error}.") from error
+    if not same_keys:
+        with closing(Ledger(new.ledger_path)) as ledger:
+            _encode_again(ledger, kind, encoder, progress)
+    new.bind(encoder.description)  # last, so that a half-made folder never opens
+
+
+def _encode_again(ledger: Ledger, kind: InputKind, encoder: Encoder, progress: Progress) -> None:
+    numbers = sorted(ledger.numbers(Kind.LABELED) + ledger.numbers(Kind.UNLABELED))
+    chunk = _IMAGE_CHUNK if kind.is_file else _CHUNK
+    for start in range(0, len(numbers), chunk):
+        payloads = ledger.payloads(numbers[start : start + chunk])
+        values = [kind.value_of(payload) for payload in payloads.values()]
+        keys = Keys.round(encoder.encode(values).numpy()).split()
+        with ledger.transaction():
+            ledger.write_inputs(zip(payloads, keys, payloads.values(), strict=True))
+        progress(start + len(payloads), len(numbers))

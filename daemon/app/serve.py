@@ -1,0 +1,55 @@
+"""Starts the daemon's parts in order, and stops them in the reverse order."""
+
+import logging
+from contextlib import ExitStack, closing
+
+from ..errors import EverlearnError, SettingsError
+from ..http.app import create_app
+from ..http.server import Server
+from ..http.service import Service
+from ..kafka.transport import KafkaTransport
+from ..runtime.process import tune_process
+from ..runtime.runtime import Runtime
+from ..runtime.supervisor import Supervisor
+from ..runtime.worker import Worker
+from ..settings import HttpSettings, Settings, is_loopback
+
+log = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    """Run the daemon until SIGTERM or SIGINT. Raise `EverlearnError` if it fails."""
+    _check_exposure(settings.http)
+    with ExitStack() as running:
+        server = running.enter_context(closing(Server(settings.http)))
+        log.info("Loading.", extra={"state_dir": str(settings.state_dir)})
+        runtime = running.enter_context(closing(Runtime(settings)))
+        tune_process()
+        supervisor = Supervisor(on_failure=server.stop)
+        worker = Worker(runtime)
+        kafka = KafkaTransport(worker, supervisor) if settings.kafka.bootstrap_servers else None
+        service = running.enter_context(closing(Service(worker, supervisor, kafka)))
+        url = server.listen(create_app(service))
+
+        running.callback(supervisor.spawn("worker", worker.run).join)
+        running.callback(worker.stop)
+        if kafka:
+            kafka.start()
+            running.callback(kafka.stop)
+        counts = runtime.model.label_counts
+        log.info(
+            "Serving.", extra={"url": url, "labels": len(counts), "labeled": sum(counts.values())}
+        )
+        server.run()
+    if supervisor.failure:
+        raise EverlearnError(supervisor.failure)
+    log.info("Stopped.")
+
+
+def _check_exposure(settings: HttpSettings) -> None:
+    if not (settings.token or settings.allow_anonymous or is_loopback(settings.host)):
+        raise SettingsError(
+            f"On {settings.host}, anyone on the network could read, change and erase examples. Set"
+            " EVERLEARN_HTTP__TOKEN, or EVERLEARN_HTTP__ALLOW_ANONYMOUS=true if something else"
+            " guards the port."
+        )

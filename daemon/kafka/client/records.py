@@ -1,0 +1,87 @@
+"""What everlearn reads from, and writes into, a Kafka record besides its JSON."""
+
+from typing import Any, NamedTuple
+
+from ....memory.ledger import Event, Stamp, make_stamp, now, time_of
+from ...errors import RequestError
+from ...protocol.parser import encode_event
+
+_TIME_HEADER = "everlearn_time_us"
+_ERROR_PREFIX = "__connect.errors."
+_LOG_APPEND_TIME = 1
+
+
+Positions = dict[tuple[str, int], int]  # as the ledger's offsets
+
+
+class LastRecord(NamedTuple):
+    """The last record read. After a truncation, or in a topic made anew, another is there."""
+
+    offset: int
+    timestamp: int
+
+
+NO_RECORD = LastRecord(-1, -1)
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None = None
+    headers: tuple[tuple[str, bytes], ...] = ()
+    partition: int | None = None
+    timestamp_ms: int | None = None
+
+
+def header(record: Any, name: str) -> bytes | None:
+    """Give the last header of that name, as Kafka's Java client reads it."""
+    values: dict[str, bytes | None] = dict(record.headers)
+    return values.get(name)
+
+
+def is_own(record: Any) -> bool:
+    """Whether everlearn wrote it: for an HTTP caller, a remembered request or `learn --kafka`."""
+    return header(record, _TIME_HEADER) is not None
+
+
+def stamp_of(record: Any) -> Stamp:
+    """Stamp a record with the end of its millisecond, so that a `forget` covers all of that.
+
+    everlearn's own header wins, unless the record was sent again later with that header copied.
+    """
+    millisecond = record.timestamp or 0
+    exact = record.headers and header(record, _TIME_HEADER)
+    if exact and exact.isdigit() and len(exact) < 20:
+        overwritten = record.timestamp_type == _LOG_APPEND_TIME
+        if overwritten or int(exact) // 1000 >= millisecond:
+            return make_stamp(int(exact), record.partition, record.offset)
+    return make_stamp(millisecond * 1000 + 999, record.partition, record.offset)
+
+
+def event_record(topic: str, stamp: Stamp, event: Event, partition: int | None = None) -> Outgoing:
+    """Make an event's record. A header holds the stamp, which may be too far ahead for a broker.
+
+    There is no key: compaction by id would let a late label delete its example.
+    """
+    time = time_of(stamp)
+    headers = ((_TIME_HEADER, b"%d" % time),)
+    return Outgoing(topic, encode_event(event), None, headers, partition, min(time, now()) // 1000)
+
+
+def dead_letter(topic: str, record: Any, error: RequestError, cut: int | None = None) -> Outgoing:
+    """Give the record unchanged, with Kafka Connect's error headers; or only its first bytes."""
+    context = {
+        "topic": record.topic,
+        "partition": record.partition,
+        "offset": record.offset,
+        "exception.message": error.message,
+    }
+    headers = [(_ERROR_PREFIX + name, str(value).encode()) for name, value in context.items()]
+    headers.append(("everlearn_error_code", error.code.encode()))
+    value = record.value or b""
+    if cut is not None:
+        headers.append(("everlearn_truncated_from_bytes", b"%d" % len(value)))
+        return Outgoing(topic, value[:cut], record.key and record.key[:cut], tuple(headers))
+    ours = dict(headers)
+    kept = [(name, content or b"") for name, content in record.headers if name not in ours]
+    return Outgoing(topic, value, record.key, (*kept, *headers))

@@ -1,0 +1,84 @@
+"""Turns records into events, and the bad ones into dead letters."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ...memory.ledger import Stamped
+from ..errors import RequestError
+from ..observe.metrics import Metrics
+from ..settings import KafkaSettings
+from .client import Publisher, dead_letter
+from .formats.reader import RecordReader
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_CUTS = (None, 4096, 0)  # how much of a dead letter to send, until it fits
+
+
+class DeadLetterFilter:
+    """This reads records, and sends the bad ones to the dead-letter topic if it has a publisher."""
+
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        reader: RecordReader,
+        metrics: Metrics,
+        publisher: Publisher | None,
+    ) -> None:
+        self._settings = settings
+        self._reader = reader
+        self._metrics = metrics
+        self._publisher = publisher
+
+    def events(self, records: Sequence[Any]) -> list[list[Stamped] | None]:
+        return self.read(records, self._events_of)
+
+    def read(self, records: Sequence[Any], read: Callable[[Any], T]) -> list[T | None]:
+        """Read each record, or give None. The dead letters are in Kafka when this returns."""
+        if not records:
+            return []
+        found: list[T | None] = []
+        rejected = []
+        with self._metrics.time("parse"):
+            for record in records:
+                try:
+                    found.append(read(record))
+                except RequestError as error:
+                    found.append(None)
+                    rejected.append((record, error))
+        self.reject(rejected)
+        return found
+
+    def reject(self, rejected: list[tuple[Any, RequestError]]) -> None:
+        if not rejected:
+            return
+        sent = self._send(self._publisher, rejected) if self._publisher else 0
+        self._metrics.dead_letters.inc(sent)
+        for _, error in rejected:
+            self._metrics.reject_event(error.code)
+        record, error = rejected[0]
+        place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+        counts = {"count": len(rejected), "dead_letters": sent}
+        log.warning("Rejected events. The first: %s", error.message, extra=place | counts)
+
+    def _events_of(self, record: Any) -> list[Stamped]:
+        if not (events := self._reader.events(record)):
+            kind = "tombstone" if record.value is None else "change"
+            self._metrics.events.labels(kind, "skipped").inc()
+        return events
+
+    def _send(self, publisher: Publisher, rejected: list[tuple[Any, RequestError]]) -> int:
+        topic, waiting = self._settings.dead_letter_topic, rejected
+        if self._settings.format == "debezium":  # a copy of a row would outlive its deletion
+            waiting = [(record._replace(value=None), error) for record, error in rejected]
+        for cut in _CUTS:
+            failures = publisher.deliver([dead_letter(topic, *each, cut) for each in waiting])
+            waiting = [each for each, failure in zip(waiting, failures, strict=True) if failure]
+        if waiting:
+            self._metrics.errors.labels("undeliverable").inc(len(waiting))
+            cause = next(filter(None, failures))
+            log.error("%s refused %d dead letters (%s).", topic, len(waiting), cause)
+        return len(rejected) - len(waiting)

@@ -1,0 +1,1 @@
+"""An encode worker encodes the examples topic once, for all the replicas."""

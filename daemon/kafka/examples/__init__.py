@@ -1,0 +1,1 @@
+"""These modules consume the topics that a replica learns from."""

@@ -1,0 +1,81 @@
+"""Reads a record's key and value, in any format that the settings allow, as events or a request."""
+
+from typing import Any
+
+from ....memory.ledger import Forget, Stamped
+from ...errors import invalid
+from ...protocol.codec import check_size, decode
+from ...protocol.parser import ALL_FIELDS, Parser
+from ...settings import Settings
+from ..client import Clients, header, is_own, stamp_of
+from .debezium import ChangeReader, change_in
+from .keys import id_in_key
+
+
+class RecordReader:
+    """This reads records. A bad one raises `RequestError`; while the registry is away, it waits."""
+
+    def __init__(self, settings: Settings, parser: Parser, clients: Clients) -> None:
+        kafka = self._settings = settings.kafka
+        self._parser = parser
+        self._message_bytes = settings.limits.message_bytes
+        self._id_path = settings.fields.id or "id"
+        debezium = kafka.format == "debezium"
+        self._changes = ChangeReader(parser, settings.fields) if debezium else None
+        if self._shared:  # each record is read as both, so neither's fields are worth a warning
+            parser.unknown_fields |= ALL_FIELDS
+        self._registry = None
+        if kafka.schema_registry_url:
+            from .registry import SchemaRegistry
+
+            self._registry = SchemaRegistry(clients)
+
+    def json_of(self, record: Any, part: str = "value") -> bytes:
+        """Give the value or the key. What a registry's serializer wrote comes back as JSON."""
+        content: bytes = getattr(record, part) or b""
+        if self._registry is None or not content:
+            return content
+        check_size(content, self._message_bytes)
+        return self._registry.to_json(content, header(record, f"__{part}_schema_id"))
+
+    def message_in(self, content: bytes) -> Any:
+        return decode(content, self._message_bytes)
+
+    def events(self, record: Any) -> list[Stamped]:
+        """Read a record's events: none if it changes nothing, and two for some change events."""
+        if record.value is None:
+            if not (self._settings.tombstone_forgets or self._changes):
+                return []
+            events = [self._parser.event({"op": Forget.kind, "id": self._id_of(record)})]
+        else:
+            message = self.message_in(self.json_of(record))
+            if not (self._changes and (change := change_in(message))):
+                return [(stamp_of(record), self._parser.event(message))]
+            events = self._changes.events(change, lambda: self._id_of(record))
+        if self._changes:
+            return self._changes.stamp(record, events)
+        return [(stamp_of(record), event) for event in events]
+
+    def request_in(self, message: Any) -> Any:
+        """Give the request that a message makes, or None if it is one that asks nothing."""
+        if self._changes and (change := change_in(message)):
+            return self._changes.request(change)
+        return None if self._shared and not self._parser.has_input(message) else message
+
+    def is_request(self, record: Any) -> bool:
+        """Say whether to answer. On a shared topic, the daemon's own records are only events."""
+        return not (self._shared and is_own(record))
+
+    @property
+    def passes_tombstones(self) -> bool:
+        """Say whether a record with no value is a deletion, and not an empty request."""
+        return bool(self._shared or self._changes or self._settings.enrich_into)
+
+    @property
+    def _shared(self) -> bool:
+        return self._settings.requests_topic == self._settings.examples_topic
+
+    def _id_of(self, record: Any) -> Any:
+        if not record.key:
+            raise invalid("The record deletes something, but has no key to say what.")
+        return id_in_key(self.json_of(record, "key"), self._id_path)

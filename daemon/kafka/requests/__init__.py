@@ -1,0 +1,1 @@
+"""These modules consume the requests topic, and send the replies."""

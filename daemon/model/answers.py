@@ -1,0 +1,80 @@
+"""An answerer puts keys to the memory and the learner, and has the task shape the replies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from more_itertools import chunked
+
+from ...memory.index import Neighbors
+from ...memory.keys import Keys
+from ...memory.ledger import Record, Stored
+from ...models.learners.base import Learner, Queries
+from ..calls import Reply
+from ..observe.metrics import Metrics
+from ..protocol.parser import Request
+from ..protocol.tasks.base import Lookup, Task
+
+_CHUNK = 256  # queries at a time: their neighbours' keys take memory
+_EXPLAINED_NEIGHBORS = 5
+
+
+class Answerer:
+    def __init__(self, learner: Learner, task: Task, metrics: Metrics) -> None:
+        self._learner = learner
+        self._memory = learner.memory
+        self._task = task
+        self._metrics = metrics
+
+    def replies(self, requests: Sequence[Request], keys: Keys) -> list[Reply]:
+        replies: dict[int, Reply] = {}
+        for adapt in (True, False):
+            for chunk in chunked((n for n, r in enumerate(requests) if r.adapt == adapt), _CHUNK):
+                asked = [requests[row] for row in chunk]
+                queries = Queries(keys.take(np.array(chunk)), [each.input.value for each in asked])
+                replies.update(zip(chunk, self._answer(asked, queries, adapt), strict=True))
+        return [replies[row] for row in range(len(requests))]
+
+    def guesses(self, stored: Sequence[Stored]) -> list[str]:
+        """Answer examples that are not yet learned. Before the first label there may be none."""
+        guesses: list[str] = []
+        for lookup in map(self.look_up, chunked(stored, _CHUNK)):
+            with self._metrics.time("predict"):
+                guesses += self._task.guess(lookup)
+        return guesses
+
+    def look_up(self, stored: Sequence[Stored | Record]) -> Lookup:
+        """Make queries of a few examples of the ledger, and find their neighbours."""
+        keys = Keys.stack([each.key for each in stored if each.key], self._memory.dimensions)
+        numbers = [each.number for each in stored] if self._learner.needs_inputs else []
+        values = [content.value for content in self._memory.contents(numbers)]
+        return self._search(Queries(keys, values))
+
+    def _search(self, queries: Queries) -> Lookup:
+        with self._metrics.time("search"):
+            near = self._memory.index.search(queries.keys.units, self._learner.neighbors)
+        return Lookup(self._learner, queries, near)
+
+    def _answer(self, requests: list[Request], queries: Queries, adapt: bool) -> list[Reply]:
+        lookup = self._search(queries)
+        with self._metrics.time("predict"):
+            answers = self._task.reply(lookup, adapt, [request.top_k for request in requests])
+        replies = [{"id": r.id} | answer for r, answer in zip(requests, answers, strict=True)]
+        for row, (request, reply) in enumerate(zip(requests, replies, strict=True)):
+            if request.explain:
+                reply["neighbors"] = self._explain(lookup.near, row)
+            if adapt and self._learner.adapts_slowly and "adapted" in reply:
+                outcome = "adapted" if reply["adapted"] else "unadapted"
+                self._metrics.adaptations.labels(outcome).inc()
+        return replies
+
+    def _explain(self, near: Neighbors, row: int) -> list[dict[str, Any]]:
+        numbers = near.numbers[row, :_EXPLAINED_NEIGHBORS].tolist()
+        records = {record.number: record for record in self._memory.ledger.by_number(numbers)}
+        return [
+            {"id": records[n].id, "similarity": round(similarity, 4)}
+            | ({"label": records[n].label} if self._task.has_labels else {})
+            for n, similarity in zip(
+                numbers, near.similarities[row].clamp(-1, 1).tolist(), strict=False
+            )
+        ]

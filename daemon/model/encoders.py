@@ -1,0 +1,85 @@
+"""Builds the encoder that the settings name.
+
+Each is imported only when it is chosen: transformers takes seconds, and vectors do without it.
+"""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ...models.device import choose_device, set_threads
+from ...models.encoders.base import Encoder
+from ...models.encoders.question import QuestionEncoder
+from ...models.encoders.vector import VectorEncoder
+from ..errors import SettingsError
+from ..protocol.inputs.image import GREY_RESOLUTION, IMAGE_MODEL, kept_side
+from ..settings import EncoderSettings, Settings
+
+if TYPE_CHECKING:
+    from ...models.hub import Snapshot
+
+log = logging.getLogger(__name__)
+
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def open_encoder(settings: Settings, recorded: dict[str, Any] | None = None) -> Encoder:
+    """Set PyTorch up and build the encoder, for a program that opens no model."""
+    set_threads(settings.threads)
+    return build_encoder(settings.encoder, choose_device(settings.device).torch, recorded)
+
+
+def build_encoder(
+    settings: EncoderSettings, device: torch.device, recorded: dict[str, Any] | None = None
+) -> Encoder:
+    """Build an encoder. The revision of `recorded`, the state folder's, holds unless one is set."""
+    speed = settings.model_dump(include={"precision", "cache_size"})
+    match settings.kind:
+        case "vector":
+            assert settings.dimensions is not None
+            return VectorEncoder(settings.dimensions)
+        case "text":
+            from ...models.encoders.text import TextEncoder
+
+            snapshot = _fetch(settings.model or TEXT_MODEL, settings.revision, recorded)
+            return TextEncoder(snapshot, device, settings.pooling, settings.max_length, **speed)
+        case "question":
+            text = settings.model_copy(update={"kind": "text"})
+            return QuestionEncoder(build_encoder(text, device, recorded))
+        case "image":
+            from ...models.encoders.image import ImageEncoder
+
+            snapshot = _fetch(settings.model or IMAGE_MODEL, settings.revision, recorded)
+            encoder = ImageEncoder(snapshot, device, settings.resolution, settings.pooling, **speed)
+            if (needed := encoder.description["resolution"]) > kept_side(settings):
+                log.warning(
+                    "Images are reduced to %d pixels as they arrive, but the model reads %d."
+                    " Set EVERLEARN_ENCODER__RESOLUTION to that to keep their detail.",
+                    kept_side(settings),
+                    needed,
+                )
+            return encoder
+        case "pixels":
+            from ...models.encoders.pixels import PixelEncoder
+
+            return PixelEncoder(settings.resolution or GREY_RESOLUTION)
+        case "vae":
+            from ...models.encoders.vae import SIDE, VaeEncoder
+
+            assert settings.model is not None
+            if settings.resolution not in (None, SIDE):
+                raise SettingsError(
+                    f"The vae encoder reads images at a resolution of {SIDE} only."
+                    " Leave EVERLEARN_ENCODER__RESOLUTION unset."
+                )
+            return VaeEncoder(Path(settings.model), device)
+
+
+def _fetch(name: str, revision: str | None, recorded: dict[str, Any] | None) -> "Snapshot":
+    from ...models.hub import fetch
+
+    if revision is None and recorded is not None and recorded.get("model") == name:
+        revision = recorded.get("revision")
+    return fetch(name, revision)

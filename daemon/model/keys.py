@@ -1,0 +1,46 @@
+"""Makes the keys of inputs, and tells of texts that the model reads only in part."""
+
+import logging
+from collections.abc import Sequence
+
+from ...memory.keys import Keys
+from ...memory.ledger import Input
+from ...models.encoders.base import Encoder
+from ..observe.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+
+class KeyMaker:
+    def __init__(self, encoder: Encoder, metrics: Metrics) -> None:
+        self._encoder = encoder
+        self._metrics = metrics
+        self._warned = False
+
+    def of_examples(self, inputs: Sequence[Input]) -> Keys:
+        """Make the examples' keys. An input that brings its key is not encoded again."""
+        bare = [each for each in inputs if each.key is None]
+        encoded = self._encode(bare, "example")[0] if bare else None
+        if encoded is not None and len(bare) == len(inputs):
+            return encoded
+        fresh = iter(encoded.split() if encoded else ())
+        return Keys.stack([each.key or next(fresh) for each in inputs], self._encoder.dimensions)
+
+    def of_requests(self, inputs: Sequence[Input]) -> tuple[Keys, list[bool]]:
+        """Make the requests' keys, and say whether each input was cut."""
+        return self._encode(inputs, "request")
+
+    def _encode(self, inputs: Sequence[Input], kind: str) -> tuple[Keys, list[bool]]:
+        values = [each.value for each in inputs]
+        with self._metrics.time("encode"):
+            keys = Keys.round(self._encoder.encode(values).numpy())
+        cut = self._encoder.cut(values)
+        if any(cut):
+            self._metrics.truncated.labels(kind).inc(sum(cut))
+            if not self._warned:
+                self._warned = True
+                log.warning(
+                    "A text is longer than the model reads, so only its beginning counts. See"
+                    " EVERLEARN_ENCODER__MAX_LENGTH; everlearn_truncated_total counts these."
+                )
+        return keys, cut

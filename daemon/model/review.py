@@ -1,0 +1,146 @@
+"""Which unlabelled examples to label next, and which stored labels look wrong.
+
+Both searches are generators that yield between short steps, so that requests are answered
+meanwhile. The ledger may change at each yield.
+"""
+
+import heapq
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...memory.job import Steps
+from ...memory.keys import Keys
+from ...memory.ledger import Kind, Record
+from ...models.learners.base import Learner
+from ..calls import Reply
+from ..errors import invalid
+from ..protocol.inputs.base import InputKind
+from ..protocol.tasks import TASKS
+from .answers import Answerer
+
+ReviewItem = dict[str, Any]
+
+_MAX_LIMIT = 500
+_SAMPLE = 10_000  # examples looked at; a larger ledger gives a new random sample at each change
+_STEP = 128
+_SHORTLIST = 3000
+_SUSPECT_MARGIN = 0.5  # by which another label must be likelier than the stored one
+
+
+class Reviewer:
+    def __init__(self, learner: Learner, answerer: Answerer, kind: InputKind) -> None:
+        self._learner = learner
+        self._memory = learner.memory
+        self._ledger = learner.memory.ledger
+        self._answerer = answerer
+        self._kind = kind
+
+    def review(self, limit: int, kind: str) -> Steps[Reply]:
+        searches = {"unlabeled": self._to_label, "suspect": self._suspects}
+        if not TASKS[self._kind.task].has_labels:
+            raise invalid("Review is for classification only.")
+        if not 1 <= limit <= _MAX_LIMIT or kind not in ("all", *searches):
+            raise invalid(
+                f"A review takes a limit from 1 to {_MAX_LIMIT}, and the kind all, unlabeled or"
+                " suspect."
+            )
+        found: Reply = {}
+        for name, search in searches.items():
+            found[name] = (yield from search(limit)) if kind in ("all", name) else []
+        return found
+
+    def _to_label(self, limit: int) -> Steps[list[ReviewItem]]:
+        candidates: list[tuple[float, Record, ReviewItem]] = []
+        for records in self._sample(Kind.UNLABELED):
+            candidates += self._assess(records)
+            yield
+        candidates = heapq.nlargest(_SHORTLIST, candidates, key=itemgetter(0))
+        if not candidates:
+            return []
+        units = torch.from_numpy(self._keys([record for _, record, _ in candidates]).units)
+        worth = torch.tensor([worth for worth, _, _ in candidates])
+        picks = []
+        for pick in _varied(units.float(), worth, limit):
+            picks.append(candidates[pick][1:])
+            yield
+        return (yield from self._items(picks))
+
+    def _suspects(self, limit: int) -> Steps[list[ReviewItem]]:
+        found: list[tuple[float, Record, ReviewItem]] = []
+        for records in self._sample(Kind.LABELED):
+            found += self._doubt(records)
+            yield
+        picks = [entry[1:] for entry in heapq.nlargest(limit, found, key=itemgetter(0))]
+        return (yield from self._items(picks))
+
+    def _sample(self, kind: Kind) -> Iterator[list[Record]]:
+        numbers = np.sort(self._ledger.numbers(kind))
+        if len(numbers) > _SAMPLE:
+            generator = np.random.default_rng(self._ledger.counter("position"))
+            numbers = np.sort(generator.choice(numbers, _SAMPLE, replace=False))
+        for start in range(0, len(numbers), _STEP):
+            records = self._ledger.by_number(numbers[start : start + _STEP].tolist())
+            if records := [record for record in records if record.kind is kind]:
+                yield records
+
+    def _assess(self, records: list[Record]) -> list[tuple[float, Record, ReviewItem]]:
+        """Rate what a label is worth: most where two are close, or nothing similar is known."""
+        if not self._memory.labels:
+            return [(1.0, record, {"reason": "unfamiliar", "scores": []}) for record in records]
+        learner, queries, neighbors = self._answerer.look_up(records)
+        prediction = learner.predict_from_labels(queries, neighbors, not learner.adapts_slowly)
+        nearest = neighbors.similarities[:, 0].clamp(0, 1).tolist()
+        assessed = []
+        for row, ranked in enumerate(learner.rank(prediction.probabilities, 5)):
+            margin = ranked[0]["probability"] - sum(each["probability"] for each in ranked[1:2])
+            worth = (1.05 - margin) * (1 - nearest[row]) ** 0.5
+            reason = "unfamiliar" if prediction.abstain[row] else "uncertain"
+            assessed.append((worth, records[row], {"reason": reason, "scores": ranked}))
+        return assessed
+
+    def _doubt(self, records: list[Record]) -> list[tuple[float, Record, ReviewItem]]:
+        labels = self._memory.labels
+        examples = self._memory.examples([s for r in records if (s := r.stored())])
+        probabilities = self._learner.leave_one_out(examples).cpu()
+        own = probabilities[np.arange(len(records)), examples.classes]
+        margins = (probabilities.amax(dim=1) - own).numpy()
+        # Nothing can speak for a label's only example, so that one is never doubted.
+        open_to_doubt = (labels.counts[examples.classes] > 1) & [not r.confirmed for r in records]
+        rows = np.flatnonzero((margins > _SUSPECT_MARGIN) & open_to_doubt)
+        return [
+            (margins[row], records[row], {"label": records[row].label, "scores": ranked})
+            for row, ranked in zip(rows, self._learner.rank(probabilities[rows], 5), strict=True)
+        ]
+
+    def _items(self, picks: list[tuple[Record, ReviewItem]]) -> Steps[list[ReviewItem]]:
+        """Add id and input, leaving out whatever was changed or erased during the search."""
+        items = {}
+        for record, item in picks:
+            for payload in self._ledger.payloads([record.number]).values():
+                items[record.number] = {"id": record.id, **self._kind.show(payload), **item}
+            yield
+        positions = {r.number: r.position for r in self._ledger.by_number(list(items))}
+        return [items[r.number] for r, _ in picks if positions.get(r.number) == r.position]
+
+    def _keys(self, records: list[Record]) -> Keys:
+        return Keys.stack([r.key for r in records if r.key], self._memory.dimensions)
+
+
+def _varied(units: torch.Tensor, worth: torch.Tensor, count: int) -> Iterator[int]:
+    """Pick greedily for worth that is shared with similar examples and not yet covered.
+
+    A lone oddity covers only itself, and a second pick from one cluster covers little more.
+    """
+    covers = torch.exp(8 * (units @ units.T - 1))
+    remaining = worth + 1e-9
+    free = torch.ones(len(units), dtype=torch.bool)
+    for _ in range(min(count, len(units))):
+        gains = remaining * (covers @ remaining).sqrt()
+        pick = int(torch.where(free, gains, -1).argmax())
+        free[pick] = False
+        remaining = remaining * (1 - covers[pick].sqrt()).clamp(min=0)
+        yield pick

@@ -1,0 +1,1 @@
+"""These modules tell an operator what goes on: metrics, quality figures and logs."""

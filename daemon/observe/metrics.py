@@ -1,0 +1,111 @@
+"""Every Prometheus metric. docs/metrics.md describes them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.context_managers import Timer
+
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+_FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_DELAYS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 86400, 3 * 86400, 7 * 86400, 30 * 86400)
+
+
+class Metrics:
+    """This holds the metrics in a registry of its own, so that engines can share a process."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        add = self._add
+
+        self.events = add(Counter, "events", "Events taken in.", ["kind", "outcome"])
+        self.predictions = add(Counter, "predictions", "Requests replied to.", ["outcome"])
+        self.errors = add(Counter, "errors", "Refusals and failures.", ["code"])
+        self.truncated = add(Counter, "truncated", "Texts longer than the model reads.", ["kind"])
+        self.dead_letters = add(Counter, "dead_letters", "Records sent to the dead-letter topic.")
+        self.expired = add(Counter, "expired", "Records dropped by a ledger limit.", ["kind"])
+
+        self.prediction_duration = add(
+            Histogram, "prediction_duration_seconds", "From queueing to answer.", buckets=_FAST
+        )
+        self.stage_duration = add(
+            Histogram, "stage_duration_seconds", "Time for one batch.", ["stage"], buckets=_FAST
+        )
+        self.queue_depth = add(Gauge, "queue_depth", "Messages that wait.", ["queue"])
+        self.lag = add(
+            Gauge, "consumer_lag_records", "Records not yet learned.", ["topic", "partition"]
+        )
+        self.training_lag = add(Gauge, "training_lag_changes", "Changes not yet trained on.")
+        self.kafka_up = add(Gauge, "kafka_up", "1 while the broker answers.")
+        self.kafka_blocked = add(Gauge, "kafka_blocked", "1 while a Kafka call keeps failing.")
+        self.clock_skew = add(Gauge, "clock_skew_seconds", "How far ahead events are stamped.")
+        self.ready = add(Gauge, "ready", "1 while /readyz answers 200.")
+
+        self.steps = add(Counter, "training_steps", "Gradient steps.", ["kind"])
+        self.trained = add(Counter, "training_examples", "Examples in those steps.", ["kind"])
+        self.loss = add(Gauge, "training_loss", "The latest step's mean loss.", ["kind"])
+        self.unsupervised_weight = add(Gauge, "unsupervised_weight", "The latest step's w(t).")
+        self.soft_targets = add(Gauge, "soft_targets", "Unlabelled examples with a target.")
+        self.sweep_backlog = add(Gauge, "sweep_backlog", "Soft targets that wait for a visit.")
+        self.adaptations = add(Counter, "adaptations", "Gradient adaptations.", ["outcome"])
+
+        self.info = add(Gauge, "info", "Always 1.", ["version", "encoder", "learner", "device"])
+        self.examples = add(Gauge, "examples", "Records in the ledger.", ["kind"])
+        self.memory_keys = add(Gauge, "memory_keys", "Labelled keys in the index.")
+        self.unlabeled_keys = add(Gauge, "unlabeled_keys", "Unlabelled keys in their index.")
+        self.labels = add(Gauge, "labels", "Labels in use.")
+        self.model_version = add(Gauge, "model_version", "Rises with each change.")
+        self.scrub_pending = add(Gauge, "scrub_pending", "1 while erased data is on the disk.")
+        self.scrub_failing = add(Gauge, "scrub_failing", "1 if the latest scrub failed.")
+        self.checkpoint_time = add(
+            Gauge, "checkpoint_timestamp_seconds", "When a checkpoint was last written."
+        )
+        self.ledger_size = add(Gauge, "ledger_size_bytes", "The ledger's files on the disk.")
+
+        self.scored = add(Counter, "accuracy_scored", "Answers checked by a label.", ["source"])
+        self.correct = add(Counter, "accuracy_correct", "Checked answers that held.", ["source"])
+        self.f1 = add(Counter, "answer_f1", "The sum of checked answers' F1.", ["source"])
+        self.label_delay = add(
+            Histogram, "label_delay_seconds", "From an answer to its label.", buckets=_DELAYS
+        )
+        self.rolling_accuracy = add(
+            Gauge, "rolling_accuracy_ratio", "Accuracy of the latest answers.", ["source"]
+        )
+        self.abstention = add(Gauge, "rolling_abstention_ratio", "Abstentions among the latest.")
+        self.drift = add(
+            Gauge, "drift_score", "Standard errors by which a rate has worsened.", ["signal"]
+        )
+        self.label_examples = add(Gauge, "label_examples", "Labelled examples.", ["label"])
+        by_label = ["label", "source"]
+        self.label_scored = add(Counter, "label_scored", "Checked, by true label.", by_label)
+        self.label_correct = add(Counter, "label_correct", "Held, by true label.", by_label)
+
+        # A series that starts at 0 lets rate() see its first rise.
+        for kind in ("labeled", "unlabeled", "label"):
+            self.events.labels(kind, "applied")
+        self.events.labels("invalid", "rejected")
+        self.events.labels("forget", "incomplete")
+        for outcome in ("answered", "abstained", "error"):
+            self.predictions.labels(outcome)
+        for code in ("invalid_json", "invalid_input", "too_large", "overloaded", "unavailable"):
+            self.errors.labels(code)
+        self.errors.labels("undeliverable")
+
+    def time(self, stage: str) -> Timer:
+        return self.stage_duration.labels(stage).time()
+
+    def reject_event(self, code: str) -> None:
+        self.events.labels("invalid", "rejected").inc()
+        self.errors.labels(code).inc()
+
+    def count_reply(self, reply: dict[str, Any]) -> None:
+        if "error" in reply:
+            self.predictions.labels("error").inc()
+            self.errors.labels(reply["error"]["code"]).inc()
+        else:
+            self.predictions.labels("abstained" if reply["abstain"] else "answered").inc()
+
+    def _add(self, kind: type[M], name: str, text: str, labels: Sequence[str] = (), **kw: Any) -> M:
+        return kind(name, text, labels, namespace="everlearn", registry=self.registry, **kw)

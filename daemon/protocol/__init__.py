@@ -1,0 +1,1 @@
+"""The protocol says what a message is, and turns bytes into events and requests."""

@@ -1,0 +1,69 @@
+"""A caller's batch of events, from the messages to the receipt."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ...memory.ledger import Clock, Event, Forget, Relabel, Upsert
+from ..errors import RequestError
+from .codec import stream_body
+from .parser import Parser, parse_each
+
+Parsed = list[Event | RequestError]
+
+_NEEDS_REBUILD = (
+    "The examples are erased from storage, but this learner's weights were trained on them."
+    " Run `everlearn rebuild` to train weights without them."
+)
+
+
+def parse_events(parser: Parser, messages: Iterable[Any]) -> Parsed:
+    return parse_each(parser.unreserved_event, messages)
+
+
+def parse_body(parser: Parser, body: bytes) -> Parsed:
+    """Parse the events of an HTTP body. Raise if it cannot be read as a whole."""
+    messages, _ = stream_body(body, parser.limits)
+    # Vectors are packed while their numbers are in the CPU's cache, which halves the cost.
+    # Other inputs are not worth checking until the body is known to be within its limits.
+    return parse_events(parser, messages if parser.inputs.kind.is_numeric else list(messages))
+
+
+class EventBatch:
+    """This holds a caller's events. The sound ones are in `events`, stamped in order."""
+
+    def __init__(self, parser: Parser, parsed: Parsed, clock: Clock) -> None:
+        self._parsed = parsed
+        sound = []
+        for row, event in enumerate(self._parsed):
+            if not isinstance(event, RequestError):
+                try:
+                    parser.labels.admit(event)
+                    sound.append(event)
+                except RequestError as error:
+                    self._parsed[row] = error.with_traceback(None)
+        self.events = list(zip(clock.take(len(sound)), sound, strict=True))
+        labels = {e.label: None for e in sound if isinstance(e, Upsert) and e.label is not None}
+        self._warnings = parser.labels.warnings(labels)
+
+    def receipt(
+        self, failures: Sequence[RequestError | None] = (), unlearns_exactly: bool = True
+    ) -> dict[str, Any]:
+        """Make the receipt. `failures` tells for each of `events` why it was not written."""
+        results = self._parsed
+        if any(failures):
+            failed = iter(failures)
+            results = [r if isinstance(r, RequestError) else next(failed) or r for r in results]
+        events = [event for event in results if not isinstance(event, RequestError)]
+        warnings = list(self._warnings)
+        if not unlearns_exactly and any(isinstance(event, Forget) for event in events):
+            warnings.append(_NEEDS_REBUILD)
+        return {
+            "accepted": len(events),
+            "ids": [None if isinstance(event, Relabel) else event.id for event in events],
+            "rejected": [
+                {"index": index, "code": error.code, "message": error.message}
+                for index, error in enumerate(results)
+                if isinstance(error, RequestError)
+            ],
+            "warnings": warnings,
+        }

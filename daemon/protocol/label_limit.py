@@ -1,0 +1,114 @@
+"""Watches the labels that events open: bounds their number, and notices near repeats."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ...memory.ledger import Event, Relabel, Upsert
+from ..errors import RequestError
+
+log = logging.getLogger(__name__)
+
+# An event may never be committed, or only be held. Its label's place is then freed after this.
+_RESERVED_SECONDS = 600
+
+
+class _Reservation(NamedTuple):
+    until: float
+    twin: str | None  # a label that differs only by case
+
+
+class LabelLimit:
+    """This bounds the labels. Parsers run ahead of commits, so a new label reserves a place.
+
+    A limit that follows no model cannot tell which labels are new, and refuses none.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.known: Mapping[str, int] = {}
+        self._limit = limit
+        self._committed: int | None = None  # `known` may run ahead of this, within a commit
+        self._reserved: dict[str, _Reservation] = {}  # the oldest first
+        self._spellings: dict[str, list[str]] = {}  # by case-folded form; some may have gone
+        self._spelled = 0
+        self._lock = threading.Lock()
+
+    def follow(self, known: Mapping[str, int]) -> None:
+        """Take the labels that the model has after a commit."""
+        with self._lock:
+            self.known, self._committed = known, len(known)
+            for label in [label for label in self._reserved if label in known]:
+                if twin := self._reserved.pop(label).twin:
+                    log.warning(_case_warning(label, twin))
+            self._expire()
+            # Only at the start, and when most labels have gone, are they all read again.
+            if not len(known) <= self._spelled <= 2 * (len(known) + len(self._reserved)):
+                self._spell_again()
+
+    def admit(self, event: Event) -> None:
+        """Reserve a place for an event's new label, or raise if that is past the limit."""
+        if isinstance(event, Upsert):
+            if event.label is not None and event.label not in self.known and not event.answer:
+                self._reserve(event.label)
+        elif isinstance(event, Relabel) and event.to is not None:
+            self._reserve(event.to, event.label)
+
+    def warnings(self, labels: Iterable[str]) -> list[str]:
+        """Warn of each of these admitted labels that is new, and differs only by case."""
+        found = ((label, self._reserved.get(label)) for label in labels)
+        return [_case_warning(label, new.twin) for label, new in found if new and new.twin]
+
+    def _reserve(self, label: str, instead_of: str | None = None) -> None:
+        with self._lock:
+            if self._has(label) or (instead_of is not None and not self._has(instead_of)):
+                return
+            self._expire()
+            if instead_of is not None:
+                self._reserved.pop(instead_of, None)
+            elif (self._committed or 0) + len(self._reserved) >= self._limit:
+                if self._committed is not None:
+                    raise _too_many(label, self._limit)
+                return
+            if self._spelled > 2 * (len(self.known) + self._limit):
+                self._spell_again()
+            others = self._spell(label)
+            twins = (other for other in others if other != instead_of and self._has(other))
+            until = time.monotonic() + _RESERVED_SECONDS
+            self._reserved[label] = _Reservation(until, next(twins, None))
+
+    def _has(self, label: str) -> bool:
+        return label in self.known or label in self._reserved
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        if self._reserved and next(iter(self._reserved.values())).until < now:
+            self._reserved = {label: r for label, r in self._reserved.items() if r.until >= now}
+
+    def _spell(self, label: str) -> list[str]:
+        spellings = self._spellings.setdefault(label.casefold(), [])
+        if label not in spellings:
+            spellings.append(label)
+            self._spelled += 1
+        return spellings
+
+    def _spell_again(self) -> None:
+        self._spellings, self._spelled = {}, 0
+        for label in [*self.known, *self._reserved]:  # a copy, as the model may change its own
+            self._spell(label)
+
+
+def _case_warning(label: str, twin: str) -> str:
+    return (
+        f"The new label {label!r} differs from {twin!r} only by case, and is learned as another"
+        " label. If they are the same, merge them with rename."
+    )
+
+
+def _too_many(label: str, limit: int) -> RequestError:
+    return RequestError(
+        "too_large",
+        f"The new label {label!r} is past the limit of {limit:,} labels. Was an id column sent as"
+        " the label? Retire the labels that are wrong, or raise EVERLEARN_LIMITS__LABELS.",
+    )

@@ -1,0 +1,48 @@
+"""These checks read the short fields of a message: ids, subjects and labels."""
+
+import numbers
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import RequestError, invalid
+from .inputs.base import to_utf8
+from .schema import MAX_NAME
+
+_ANY_NAME = min(MAX_NAME.values())
+
+
+def is_integer(value: Any) -> bool:
+    return type(value) is int or (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    )
+
+
+def read_name(fields: Mapping[str, Any], name: str) -> str | None:
+    value = fields.get(name)
+    if (
+        type(value) is str
+        and value.isascii()
+        and 0 < len(value) <= _ANY_NAME
+        and not value.isspace()
+    ):
+        return value
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        if not is_integer(value) or abs(int(value)) > 2**64:
+            raise invalid(f'"{name}" must be a string or a 64-bit integer.')
+        return str(value)
+    if len(value) > MAX_NAME[name]:
+        raise RequestError(
+            "too_large", f'"{name}" has {len(value):,} characters; the limit is {MAX_NAME[name]}.'
+        )
+    if not value or value.isspace():
+        raise invalid(f'"{name}" is empty. Leave it out, or send null.')
+    to_utf8(name, value)
+    return str(value)
+
+
+def read_label(fields: Mapping[str, Any], name: str) -> str | None:
+    label = read_name(fields, name)
+    return label and unicodedata.normalize("NFC", label.strip())

@@ -1,0 +1,258 @@
+"""Checks events and requests. Every transport goes through here; docs/messages.md is the schema."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import orjson
+
+from ...memory.ledger import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
+from ..errors import RequestError, invalid
+from ..settings import EncoderSettings, FieldSettings, LimitSettings, Settings
+from .codec import decode
+from .inputs import KINDS, InputReader
+from .inputs.base import check_text, to_utf8
+from .label_limit import LabelLimit
+from .mapping import FieldMapper, is_envelope
+from .names import is_integer, read_label, read_name
+from .schema import MAX_TOP_K, EventMessage, RequestMessage
+from .tasks import TASKS
+from .tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_EVENT_FIELDS = set(EventMessage.model_fields)
+_REQUEST_FIELDS = set(RequestMessage.model_fields)
+ALL_FIELDS = _EVENT_FIELDS | _REQUEST_FIELDS
+_DEFAULT = RequestMessage.model_construct()
+_MAX_DECODED_BYTES = 2**30
+_MAX_NOTED_FIELDS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A request is a `RequestMessage` that has been checked."""
+
+    id: str | None
+    input: Input
+    top_k: int
+    adapt: bool
+    explain: bool
+    remember: bool
+    subject: str | None
+
+
+class Parser:
+    """A parser turns messages into events and requests. Any thread may use it."""
+
+    def __init__(
+        self,
+        encoder: EncoderSettings | None,
+        limits: LimitSettings,
+        fields: FieldSettings | None = None,
+    ) -> None:
+        self.inputs = InputReader(encoder, limits)
+        self.task = TASKS[self.inputs.kind.task]
+        self.labels = LabelLimit(limits.labels)
+        self.limits = limits
+        self._mapper = (
+            FieldMapper(fields.sources, tuple(KINDS)) if fields and fields.sources else None
+        )
+        self.unknown_fields: set[str] = set(self._mapper.read_names if self._mapper else ())
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Parser":
+        return cls(settings.encoder, settings.limits, settings.fields)
+
+    def event(self, message: Any) -> Event:
+        event = self.unreserved_event(message)
+        self.labels.admit(event)
+        return event
+
+    def unreserved_event(self, message: Any) -> Event:
+        """Parse an event, and leave `labels.admit` to a caller that may not want it."""
+        fields = self._fields(message, _EVENT_FIELDS)
+        if fields.get("op") is not None:
+            event = _operation(fields)
+            if isinstance(event, Relabel) and not self.task.has_labels:
+                raise invalid(f"Question answering has no labels to {event.kind}.")
+            return event
+        example_id = read_name(fields, "id")
+        subject = read_name(fields, "subject") if "subject" in fields else None
+        value = self.inputs.read(fields)
+        label, answer = self._task_of(fields, value).read_target(fields, value, self.limits)
+        if value is None and (example_id is None or label is None):
+            needs = f"{self._input_name}, or an id with its {self.task.target}"
+            raise invalid(f"An event needs {needs}. {_had(fields)}")
+        if example_id is None:
+            assert value is not None
+            content = value.digest + (subject or "").encode()
+            example_id = hashlib.blake2b(content, digest_size=16).hexdigest()
+        if label is None and value and isinstance(remembered := fields.get("remembered"), dict):
+            served = remembered.get("label") or None
+            if served is not None:
+                check_text("remembered", served, self.limits.text_length)
+            return Remember(example_id, value, served, subject)
+        confirmed = _switch(fields, "confirmed", None) if "confirmed" in fields else None
+        return Upsert(example_id, value, label, subject, confirmed, answer)
+
+    def _task_of(self, fields: dict[str, Any], given: Input | None) -> Task:
+        """Find a message's task. With no encoder to settle that, the message shows it."""
+        if len(self.inputs.kinds) == 1:
+            return self.task
+        if given:
+            return TASKS[KINDS[given.field].task]
+        named = [task for task in TASKS.values() if fields.get(task.target) is not None]
+        return named[-1] if named else self.task
+
+    def request(self, message: Any) -> Request:
+        fields = self._fields(message, _REQUEST_FIELDS)
+        request_id, value = read_name(fields, "id"), self.inputs.read(fields)
+        if value is None:
+            raise invalid(f"A request needs {self._input_name}. {_had(fields)}")
+        top_k = _DEFAULT.top_k if fields.get("top_k") is None else fields["top_k"]
+        if not is_integer(top_k) or not 1 <= top_k <= MAX_TOP_K:
+            raise invalid(f'"top_k" must be a whole number from 1 to {MAX_TOP_K}.')
+        remember = _switch(fields, "remember", _DEFAULT.remember)
+        if remember and request_id is None:
+            raise invalid('"remember" needs an "id", for the label to refer to later.')
+        adapt = _switch(fields, "adapt", _DEFAULT.adapt)
+        explain = _switch(fields, "explain", _DEFAULT.explain)
+        subject = read_name(fields, "subject")
+        return Request(request_id, value, int(top_k), adapt, explain, remember, subject)
+
+    def id_of(self, message: Any) -> str | None:
+        """Give a request's id, as far as it can be made out, for its error reply."""
+        try:
+            return read_name(self._fields(message, _REQUEST_FIELDS), "id")
+        except RequestError:
+            return None
+
+    def subject_of(self, message: Any) -> str | None:
+        return read_name(self._fields(message, _EVENT_FIELDS), "subject")
+
+    def has_input(self, message: Any) -> bool:
+        """Whether a message gives anything to answer, as a late label or an erasure does not."""
+        fields = self._fields(message, ALL_FIELDS)
+        return any(fields.get(name) is not None for name in KINDS)
+
+    @property
+    def _input_name(self) -> str:
+        if len(self.inputs.kinds) > 1:
+            return "an input"
+        sources = self._mapper.sources if self._mapper else {}
+        return " with ".join(
+            f'"{sources[name]}" (or "{name}")' if name in sources else f'"{name}"'
+            for name in (self.inputs.kind.field, *self.inputs.kind.other_fields)
+        )
+
+    def _fields(self, message: Any, known: set[str]) -> dict[str, Any]:
+        fields: dict[str, Any] = message if type(message) is dict else _object(message)
+        envelope = None
+        if not known.issuperset(fields):
+            if is_envelope(fields):
+                envelope, fields = fields, self._payload(fields["payload"])
+            if len(self.unknown_fields) < _MAX_NOTED_FIELDS:
+                self.note_unknown(fields.keys() - known - self.unknown_fields)
+        return self._mapper(fields, envelope) if self._mapper else fields
+
+    def _payload(self, payload: Any) -> dict[str, Any]:
+        # A connector that reads lines or queues passes their JSON on as a string.
+        if isinstance(payload, str) and payload.lstrip().startswith("{"):
+            payload = decode(to_utf8("payload", payload), self.limits.message_bytes)
+        if not isinstance(payload, dict):
+            raise invalid('The "payload" of a Kafka Connect envelope must be a JSON object.')
+        return payload
+
+    def note_unknown(self, unknown: Iterable[Any]) -> None:
+        for name in unknown:
+            name = str(name)[:64]
+            if name not in self.unknown_fields and len(self.unknown_fields) < _MAX_NOTED_FIELDS:
+                self.unknown_fields.add(name)
+                log.warning("Ignoring an unknown field.", extra={"field": name})
+
+
+def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | RequestError]:
+    """Parse messages. A bad one gives its error, and the rest are still parsed."""
+    results: list[T | RequestError] = []
+    decoded_bytes = 0
+    for message in messages:
+        try:
+            if decoded_bytes > _MAX_DECODED_BYTES:  # small files can decode to large pictures
+                raise RequestError(
+                    "too_large", "The batch has too many images; send fewer at once."
+                )
+            results.append(result := parse(message))
+        except RequestError as error:
+            results.append(error.with_traceback(None))
+        else:
+            if (value := getattr(result, "input", None)) is not None:
+                decoded_bytes += value.decoded_bytes
+    return results
+
+
+def encode_event(event: Event) -> bytes:
+    """Write an event as the message that `Parser.event` reads back to the same event."""
+    fields = {name: getattr(event, name) for name in event.__slots__}
+    if given := fields.pop("input", None):
+        fields |= KINDS[given.field].write(given)
+    if isinstance(event, Remember):
+        fields["remembered"] = {"label": fields.pop("served")}
+    elif not isinstance(event, Upsert):
+        fields["op"] = event.kind
+    elif event.answer:
+        fields |= {"label": None, "answer": event.answer._asdict()}
+    present = {name: value for name, value in fields.items() if value is not None}
+    return orjson.dumps(present, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _object(message: Any) -> dict[str, Any]:
+    if isinstance(message, RequestError):
+        raise message
+    if not isinstance(message, Mapping):
+        raise invalid("A message must be a JSON object.")
+    return dict(message)
+
+
+def _operation(fields: dict[str, Any]) -> Event:
+    def required(name: str, value: str | None) -> str:
+        if value is None:
+            raise invalid(f'"{fields["op"]}" needs "{name}". {_had(fields)}')
+        return value
+
+    match fields["op"]:
+        case "unlabel":
+            return Unlabel(required("id", read_name(fields, "id")))
+        case "forget":
+            event = Forget(read_name(fields, "id"), read_name(fields, "subject"))
+            if (event.id is None) == (event.subject is None):
+                raise invalid(f'"forget" needs either "id" or "subject", not both. {_had(fields)}')
+            return event
+        case "rename":
+            label = required("label", read_label(fields, "label"))
+            return Relabel(label, required("to", read_label(fields, "to")))
+        case "retire":
+            return Relabel(required("label", read_label(fields, "label")), None)
+    shown = repr(fields["op"][:40]) if isinstance(fields["op"], str) else "that is not a string"
+    debezium = fields["op"] in ("c", "u", "d", "r")
+    raise invalid(
+        f"Unknown op {shown}; use unlabel, forget, rename or retire, or none to learn."
+        + debezium * " For Debezium's change events, set EVERLEARN_KAFKA__FORMAT=debezium."
+    )
+
+
+def _switch(fields: dict[str, Any], name: str, default: T) -> bool | T:
+    value = fields.get(name)
+    if value is not None and not isinstance(value, bool):
+        raise invalid(f'"{name}" must be true or false.')
+    return default if value is None else value
+
+
+def _had(fields: dict[str, Any]) -> str:
+    names = [repr(str(name)[:40]) for name, value in fields.items() if value is not None]
+    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"It had the fields {shown}." if names else "It had no fields."

@@ -1,0 +1,127 @@
+"""These are the shapes of messages and replies, for the parser and for OpenAPI alike.
+
+The parser takes its fields, defaults and limits from here. It checks values itself, for speed.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
+
+MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}  # in characters
+MAX_TOP_K = 1000
+
+_TRUNCATED = "Present only if the text was cut to the model's length."
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _WithInput(BaseModel):
+    id: str | int | None = None
+    text: str | None = None
+    image: str | None = Field(None, description="Base64 PNG, JPEG or WebP, or a data URI.")
+    vector: list[float] | str | None = None
+    context: str | None = Field(None, description="With `question`, for question answering.")
+    question: str | None = None
+    subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
+
+
+class GivenAnswer(BaseModel):
+    text: str
+    start: int | None = None
+
+
+class EventMessage(_WithInput):
+    answer: GivenAnswer | str | None = None
+    op: Literal["unlabel", "forget", "rename", "retire"] | None = None
+    label: str | int | None = None
+    confirmed: bool | None = Field(None, description="Review no longer doubts this label.")
+    to: str | int | None = Field(None, description="The new name, for `rename`.")
+    remembered: SkipJsonSchema[dict[str, str | None] | None] = None  # in the daemon's own records
+
+
+class RequestMessage(_WithInput):
+    top_k: int = Field(3, ge=1, le=MAX_TOP_K)
+    adapt: bool = True
+    explain: bool = False
+    remember: bool = False
+
+
+class Problem(Shape):
+    code: str
+    message: str
+
+
+class Failure(Shape):
+    id: str | None
+    error: Problem
+
+
+class Rejection(Problem):
+    index: int
+
+
+class Receipt(Shape):
+    accepted: int
+    ids: list[str | None]
+    rejected: list[Rejection]
+    warnings: list[str]
+
+
+class Score(Shape):
+    label: str
+    probability: float
+
+
+class Neighbor(Shape):
+    id: str
+    label: str
+    similarity: float
+
+
+class LabelReply(Shape):
+    id: str | None
+    label: str | None
+    confidence: float
+    abstain: bool
+    scores: list[Score]
+    neighbors: list[Neighbor] = Field(default_factory=list, description="With `explain`.")
+    adapted: bool | None = Field(None, description="From the MbPA learners.")
+    truncated: bool = Field(False, description=_TRUNCATED)
+    model_version: int
+
+
+class AnswerSpan(Shape):
+    text: str
+    start: int
+    end: int
+
+
+class NeighborQuestion(Shape):
+    id: str
+    similarity: float
+
+
+class SpanReply(Shape):
+    id: str | None
+    answer: AnswerSpan
+    confidence: float
+    abstain: bool
+    adapted: bool
+    truncated: bool = Field(False, description=_TRUNCATED)
+    neighbors: list[NeighborQuestion] = Field(default_factory=list, description="With `explain`.")
+    model_version: int
+
+
+def body_of(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    one = model.model_json_schema()
+    content = {
+        "application/json": {
+            "schema": {"oneOf": [one, {"type": "array", "items": one}]},
+            "example": example,
+        },
+        "application/x-ndjson": {"schema": {"type": "string"}},
+    }
+    return {"requestBody": {"required": True, "content": content}}

@@ -1,0 +1,7 @@
+"""A task says what a label is: how it is read, shown, answered and scored. `TASKS` lists them."""
+
+from .base import Task
+from .classify import Classify
+from .qa import QuestionAnswering
+
+TASKS: dict[str, Task] = {"classify": Classify(), "qa": QuestionAnswering()}

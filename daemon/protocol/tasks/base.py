@@ -1,0 +1,53 @@
+"""This is what every task provides."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from ....memory.ledger import Answer, Input, Record
+from ...calls import Reply
+from ...settings import LimitSettings
+from ..schema import Shape
+
+if TYPE_CHECKING:  # messages are parsed without PyTorch
+    from ....memory.index import Neighbors
+    from ....models.learners.base import Learner, Queries
+
+
+class Lookup(NamedTuple):
+    """A lookup is a batch of queries with their neighbours, ready to be put to the learner."""
+
+    learner: "Learner"
+    queries: "Queries"
+    near: "Neighbors"
+
+
+class Task(ABC):
+    target: ClassVar[str]  # the field of a message that holds the truth
+    has_labels: ClassVar[bool]  # whether there are labels to rename, retire and review
+    reply_shape: ClassVar[type[Shape]]
+
+    @abstractmethod
+    def read_target(
+        self, fields: dict[str, Any], given: Input | None, limits: LimitSettings
+    ) -> tuple[str | None, Answer | None]:
+        """Check the truth of an event, and give the label and the answer to store."""
+
+    @abstractmethod
+    def show_target(self, record: Record) -> Any:
+        """Give the stored truth, as an event would carry it."""
+
+    @abstractmethod
+    def reply(self, lookup: Lookup, adapt: bool, top_k: list[int]) -> list[Reply]:
+        """Give the task's own fields of each query's reply."""
+
+    @abstractmethod
+    def guess(self, lookup: Lookup) -> list[str]:
+        """Answer examples that are not yet learned, without slow adaptation, if it can."""
+
+    @abstractmethod
+    def served(self, reply: Reply) -> str | None:
+        """Give what is remembered of a reply, to be scored when its label comes."""
+
+    @abstractmethod
+    def score(self, guess: str | None, label: str, answer: str | None) -> tuple[bool, float | None]:
+        """Say whether a guess was right, and its F1 if it can be partly so."""

@@ -1,0 +1,52 @@
+"""Classification gives each input one label."""
+
+from typing import Any
+
+from ....memory.ledger import Input, Record
+from ...calls import Reply
+from ...settings import LimitSettings
+from ..names import read_label
+from ..schema import LabelReply
+from .base import Lookup, Task
+
+
+class Classify(Task):
+    target = "label"
+    has_labels = True
+    reply_shape = LabelReply
+
+    def read_target(
+        self, fields: dict[str, Any], given: Input | None, limits: LimitSettings
+    ) -> tuple[str | None, None]:
+        return read_label(fields, "label"), None
+
+    def show_target(self, record: Record) -> str | None:
+        return record.label
+
+    def reply(self, lookup: Lookup, adapt: bool, top_k: list[int]) -> list[Reply]:
+        learner, queries, near = lookup
+        if not learner.memory.labels:
+            return [
+                {"label": None, "confidence": 0.0, "abstain": True, "scores": []} for _ in top_k
+            ]
+        probabilities, abstain, adapted = learner.predict(queries, near, adapt)
+        ranked = learner.rank(probabilities, max(top_k))
+        return [
+            {"label": scores[0]["label"], "confidence": scores[0]["probability"]}
+            | {"abstain": abstains, "scores": scores[: top_k[row]]}
+            | ({} if adapted is None else {"adapted": adapted[row]})
+            for row, (scores, abstains) in enumerate(zip(ranked, abstain.tolist(), strict=True))
+        ]
+
+    def guess(self, lookup: Lookup) -> list[str]:
+        learner, queries, near = lookup
+        if not learner.memory.labels:
+            return []
+        prediction = learner.predict_from_labels(queries, near, not learner.adapts_slowly)
+        return [scores[0]["label"] for scores in learner.rank(prediction.probabilities, 1)]
+
+    def served(self, reply: Reply) -> Any:
+        return reply["label"]
+
+    def score(self, guess: str | None, label: str, answer: str | None) -> tuple[bool, None]:
+        return guess == label, None

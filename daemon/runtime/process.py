@@ -1,0 +1,36 @@
+"""Settings of the interpreter and the allocator, for a process that is everlearn's alone."""
+
+import ctypes
+import gc
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+_libc = ctypes.CDLL(None) if sys.platform == "linux" else None
+
+
+def limit_spinning() -> None:
+    """Keep PyTorch's idle threads from spinning on cores. Call it before that is imported."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
+def tune_process() -> None:
+    """Tune the garbage collector, the GIL and the allocator. Call it once all is loaded."""
+    # The libraries' objects would be walked in every full collection, for a tenth of a second.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
+    # Each tensor call gives up the interpreter's lock, and would wait 5 ms for a parsing thread.
+    sys.setswitchinterval(0.0005)
+    if _libc is not None and hasattr(_libc, "malloc_trim"):  # glibc
+        # A batch's buffers are kept for the next batch, which spares their page faults.
+        _libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        _libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+
+
+def release_memory() -> None:
+    """Give the system back what the allocator keeps."""
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)

@@ -1,0 +1,103 @@
+"""Transports reach the worker through bounded queues: of requests, of events and of queries."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic
+
+from ...memory.errors import StateError, ledger_errors
+from ...memory.job import Job, Priority, Steps
+from ...memory.ledger import Offsets
+from ..errors import RequestError
+from ..protocol.slices import Sliced, cost_of, input_of
+
+_MAX_BYTES = 512 * 2**20
+_MAX_QUERIES = 64
+
+
+@dataclass(eq=False)
+class Slice(Generic[Sliced]):
+    """A slice is a run of messages that is applied or answered whole, maybe with its neighbours."""
+
+    items: list[Sliced]
+    offsets: Offsets = field(default_factory=dict)
+    future: Future[Any] = field(default_factory=Future)
+    queued_at: float = field(default_factory=time.monotonic)
+
+    def __post_init__(self) -> None:
+        self.cost: int = sum(map(cost_of, self.items))
+        inputs = filter(None, map(input_of, self.items))
+        self.size: int = sum(len(each.payload) + each.decoded_bytes for each in inputs)
+
+
+class SliceQueue(Generic[Sliced]):
+    """This is a bounded queue of slices. It is not thread-safe: the worker guards it."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._slices: deque[Slice[Sliced]] = deque()
+        self._size = 0
+        self.depth = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._slices)
+
+    def put(self, slices: Sequence[Slice[Sliced]], force: bool = False) -> None:
+        """Queue all or none. An empty queue takes anything, so that a retry can succeed."""
+        depth = self.depth + sum(len(part.items) for part in slices)
+        size = self._size + sum(part.size for part in slices)
+        if self._slices and not force and (depth > self._capacity or size > _MAX_BYTES):
+            raise RequestError("overloaded", "The queue is full. Try again shortly.")
+        self._slices.extend(slices)
+        self.depth, self._size = depth, size
+
+    def take(self, tokens: float) -> list[Slice[Sliced]]:
+        """Take whatever waits, up to a budget, less the slices whose callers have gone."""
+        batch: list[Slice[Sliced]] = []
+        while self._slices and (not batch or self._slices[0].cost <= tokens):
+            part = self._slices.popleft()
+            self.depth -= len(part.items)
+            self._size -= part.size
+            if part.future.set_running_or_notify_cancel():
+                batch.append(part)
+                tokens -= part.cost
+        return batch
+
+
+class QueryQueue(Job):
+    """This job reads the model for callers, as for a review. Their queries take turns."""
+
+    priority = Priority.FOREGROUND
+
+    def __init__(self, ledger_path: Path) -> None:
+        self._ledger_path = ledger_path
+        self.waiting: deque[tuple[Steps[Any], Future[Any]]] = deque()
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.waiting)
+
+    def put(self, steps: Steps[Any]) -> Future[Any]:
+        if len(self.waiting) >= _MAX_QUERIES:
+            raise RequestError("overloaded", "Too many queries wait. Try again shortly.")
+        self.waiting.append((steps, future := Future[Any]()))
+        return future
+
+    def step(self) -> None:
+        steps, future = self.waiting.popleft()
+        if not (future.running() or future.set_running_or_notify_cancel()):
+            return
+        try:
+            with ledger_errors(self._ledger_path):
+                next(steps)
+        except StopIteration as end:
+            future.set_result(end.value)
+        except StateError as error:
+            future.set_exception(RequestError("unavailable", str(error)))
+        except Exception as error:  # queries only read, so the model is still sound
+            future.set_exception(error)
+        else:
+            self.waiting.append((steps, future))

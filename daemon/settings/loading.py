@@ -1,0 +1,113 @@
+"""Gathers the settings: flags over environment over a TOML file over defaults."""
+
+import difflib
+import json
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, InitSettingsSource, SettingsConfigDict
+
+from ..errors import SettingsError
+from . import Section, Settings
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "EVERLEARN_"
+# Read by the command line, the bench and the tests; or injected by Kubernetes for a Service.
+_NOT_SETTINGS = re.compile(r"CONFIG|URL|DATA_DIR|TEST_\w+|(\w+_)?(SERVICE_\w+|PORT_\d+_\w+)|PORT")
+
+
+def setting_names() -> list[str]:
+    """Give every setting, as `name` or `section.name`."""
+    names: list[str] = []
+    for name, field in Settings.model_fields.items():
+        if isinstance(field.default, Section):
+            names.extend(f"{name}.{inner}" for inner in type(field.default).model_fields)
+        else:
+            names.append(name)
+    return names
+
+
+def variable_of(name: str) -> str:
+    return _PREFIX + name.replace(".", "__").upper()
+
+
+def load_settings(config: Path | None = None, overrides: Mapping[str, Any] = {}) -> Settings:
+    """Load the settings. `overrides` holds sections as dictionaries, as the TOML file does."""
+    path = config or os.environ.get(f"{_PREFIX}CONFIG")
+    from_file = _read_toml(Path(path)) if path else {}
+
+    class Loaded(BaseSettings, Settings):
+        model_config = SettingsConfigDict(
+            env_prefix=_PREFIX, env_nested_delimiter="__", enable_decoding=False
+        )
+
+        @classmethod
+        def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+            in_file = InitSettingsSource(cls, from_file)
+            return sources["init_settings"], sources["env_settings"], in_file
+
+    _warn_of_unknown_variables()
+    try:
+        return Loaded(**overrides)
+    except ValidationError as error:
+        # Not chained: pydantic's own message would show the values, secrets among them.
+        raise SettingsError("\n".join(map(_explain, error.errors()))) from None
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn `section.name` keys into sections, leaving out what is None.
+
+    >>> nest({"http.port": 9000, "device": None})
+    {'http': {'port': 9000}}
+    """
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        if value is not None:
+            section, _, leaf = name.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[leaf] = value
+    return nested
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+        return tomllib.loads(content.decode(json.detect_encoding(content)))
+    except UnicodeError:
+        raise SettingsError(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"The settings file {path} cannot be read: {error}.") from error
+
+
+def _nearest(name: str) -> str | None:
+    names = [*setting_names(), *Settings.model_fields]
+    return next(iter(difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)), None)
+
+
+def _explain(problem: ErrorDetails) -> str:
+    name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "extra_forbidden":
+        nearest = _nearest(name)
+        hint = f" Did you mean {nearest} ({variable_of(nearest)})?" if nearest else ""
+        return f"There is no setting {name}.{hint}"
+    variable = f" ({variable_of(name)})" if name in setting_names() else ""
+    subject = f"Setting {name}{variable}" if name else "Settings"
+    return f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
+
+
+def _warn_of_unknown_variables() -> None:
+    for variable, value in os.environ.items():
+        name = variable.removeprefix(_PREFIX)
+        if name == variable or _NOT_SETTINGS.fullmatch(name) or value.startswith("tcp://"):
+            continue
+        if name.lower().partition("__")[0] not in Settings.model_fields:
+            nearest = _nearest(name)
+            hint = f" Did you mean {variable_of(nearest)}?" if nearest else ""
+            log.warning("%s is not a setting, and is ignored.%s", variable, hint)

@@ -1,0 +1,1 @@
+"""The state folder holds the ledger and the checkpoints. It is backed up and scrubbed."""

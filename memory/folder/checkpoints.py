@@ -1,0 +1,44 @@
+"""Checkpoints: tensors and JSON in one safetensors file, with a checksum over both."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import orjson
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from ..errors import StateError
+from .state_folder import write_durably
+
+Tensors = dict[str, torch.Tensor]
+
+
+def write_checkpoint(path: Path, tensors: Tensors, facts: dict[str, Any]) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = orjson.dumps(facts).decode()
+    try:
+        write_durably(path, save(tensors, {"facts": text, "checksum": _checksum(tensors, text)}))
+    except OSError as error:
+        raise StateError(f"The checkpoint {path} cannot be written: {error}.") from error
+
+
+def read_checkpoint(path: Path) -> tuple[Tensors, dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            header = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise StateError(f"The checkpoint {path} is damaged: {error}.") from error
+    if header.get("checksum") != _checksum(tensors, header.get("facts", "")):
+        raise StateError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    return tensors, orjson.loads(header["facts"])
+
+
+def _checksum(tensors: Tensors, text: str) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

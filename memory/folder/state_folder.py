@@ -1,0 +1,160 @@
+"""The state folder: its lock, its format version, and the record of which encoder filled it."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import orjson
+from filelock import FileLock, Timeout
+
+from ..errors import StateError, damaged_ledger
+
+FORMAT = 1
+LEDGER = "ledger.sqlite"
+MANIFEST = "manifest.json"
+BACKUP_DRAFT = "backup.part"
+
+_RESTORED = "restore.done"  # a whole, checked backup whose files have yet to be moved up
+_CHECKPOINT_DRAFTS = "checkpoint-*.part"
+_UNFINISHED = "ledger.pending"  # from before a new folder's manifest until it has a ledger
+_PAGE_BYTES = 4096
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Write a file. After a crash it holds either all of the old content or all of the new."""
+    draft = path.with_name(f"{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)  # on a full disk it would take the ledger's last room
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    if os.name == "posix":
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def has_state(path: Path) -> bool:
+    return any(os.path.lexists(path / name) for name in (MANIFEST, LEDGER, _RESTORED))
+
+
+def read_encoder(path: Path) -> dict[str, Any] | None:
+    """Give the encoder that filled a folder, or None for a new one."""
+    if not has_state(path):
+        return None
+    try:
+        manifest = orjson.loads((path / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT:
+            raise StateError(
+                f"The state in {path} has format {manifest['format']}, and this everlearn reads"
+                f" formats up to {FORMAT}. Upgrade everlearn."
+            )
+        return {**manifest["encoder"], "identity": manifest["encoder"]["identity"]}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StateError(
+            f"{path / MANIFEST} is missing or damaged ({error}), so the ledger's encoder is"
+            " unknown. Restore the file from a backup, or copy it from a new state folder made"
+            " with the same encoder settings."
+        ) from error
+
+
+class StateFolder:
+    """This holds a folder's lock until `close`. `encoder` is None for a new folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.ledger_path = path / LEDGER
+        self.staging = path / "restore.part"
+        self._manifest = path / MANIFEST
+        self._lock = FileLock(path / "lock", blocking=False, thread_local=False)
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock.acquire()
+        except Timeout:
+            raise StateError(
+                f"The state folder {path} is in use by another everlearn. Stop that one, or give"
+                " each its own EVERLEARN_STATE_DIR."
+            ) from None
+        except OSError as error:
+            raise StateError(f"The state folder {path} cannot be used: {error}.") from error
+        try:
+            self._recover()
+            self.encoder = read_encoder(path)
+            if self.encoder is not None and not (path / _UNFINISHED).exists():
+                self._check_ledger()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def bind(self, encoder: dict[str, Any]) -> None:
+        """Record the encoder of a new folder, or check it against the recorded one."""
+        if self.encoder is not None and self.encoder["identity"] != encoder["identity"]:
+            raise StateError(
+                f"The keys in {self.path} came from another encoder ({_describe(self.encoder)})"
+                f" than the one that is set ({_describe(encoder)}), and the two cannot be mixed."
+                " Set the first one again, use a new EVERLEARN_STATE_DIR, or move the examples to"
+                " this encoder with `everlearn rebuild`."
+            )
+        if self.encoder != encoder:  # new, or the same weights under another name
+            manifest = {"format": FORMAT, "encoder": encoder}
+            try:
+                if not self.ledger_path.exists():
+                    (self.path / _UNFINISHED).touch()
+                write_durably(self._manifest, orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+            except OSError as error:
+                raise StateError(f"{self._manifest} cannot be written: {error}.") from error
+            self.encoder = encoder
+
+    def expect_ledger(self) -> None:
+        """Note that the folder has its ledger. From now on, it is refused without one."""
+        (self.path / _UNFINISHED).unlink(missing_ok=True)
+
+    def _check_ledger(self) -> None:
+        """Check for the damage that SQLite takes for a new file, or fills with zeros."""
+        size, log = (
+            path.stat().st_size if path.exists() else 0
+            for path in (self.ledger_path, self.path / f"{LEDGER}-wal")
+        )
+        if not size:
+            raise damaged_ledger(self.ledger_path, "it is missing or empty")
+        if size % _PAGE_BYTES and not log:  # the log makes up for a write that a full disk cut
+            raise damaged_ledger(self.ledger_path, "it ends in the middle of a page")
+
+    def adopt_staging(self) -> None:
+        """Make the files in `staging` the state, by one rename: the folder may be a mount point."""
+        sync_folder(self.staging)
+        self.staging.rename(self.path / _RESTORED)
+        sync_folder(self.path)
+        self._recover()
+
+    def _recover(self) -> None:
+        """Finish a restore that was whole, and drop copies that no scrub would reach."""
+        restored = self.path / _RESTORED
+        try:
+            if restored.exists():
+                for file in list(restored.iterdir()):
+                    file.replace(self.path / file.name)
+                sync_folder(self.path)
+                restored.rmdir()
+            shutil.rmtree(self.staging, ignore_errors=True)
+            for draft in [*self.path.glob(f"{BACKUP_DRAFT}*"), *self.path.glob(_CHECKPOINT_DRAFTS)]:
+                draft.unlink()
+        except OSError as error:
+            raise StateError(f"The state folder {self.path} cannot be used: {error}.") from error
+
+
+def _describe(encoder: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in encoder.items() if value is not None)

@@ -1,0 +1,268 @@
+"""Nearest-neighbour search in FAISS: exact, or within the nearest cells of a partition.
+
+One code path serves CPU and GPU, so it keeps to the GPU's rules: the index is only appended to,
+removed keys are filtered out after a search, and a search fetches at most 2,048 keys.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import faiss
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..job import Steps
+from ..keys import Floats, Ints, Keys, Units
+from .partition import Partition
+
+MAX_FETCH = 2048
+_TIE = 1e-5  # closer than this, FAISS's float32 cannot be trusted to order two similarities
+_CHUNK = 8192
+_MAX_GROWTH = 32768  # slots; they are cleared at once, while requests wait
+
+# FAISS 1.15 multiplies matrices only from 128,000 numbers of queries up, and is ten times slower
+# on a batch below that. Earlier versions count queries, with a far lower threshold.
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 2000)
+
+
+class Examples(NamedTuple):
+    """Examples, one a row."""
+
+    numbers: Ints
+    classes: Ints
+    priorities: Ints
+    keys: Keys
+
+    @classmethod
+    def join(cls, *parts: "Examples") -> "Examples":
+        *columns, keys = zip(*parts, strict=True)
+        numbers, classes, priorities = map(np.concatenate, columns)
+        return cls(
+            numbers, classes, priorities, Keys(*map(np.concatenate, zip(*keys, strict=True)))
+        )
+
+    def take(self, rows: Ints | NDArray[np.bool_] | slice) -> "Examples":
+        return Examples(
+            self.numbers[rows], self.classes[rows], self.priorities[rows], self.keys.take(rows)
+        )
+
+
+class Neighbors(NamedTuple):
+    """For each query its k nearest examples, the nearest first."""
+
+    numbers: torch.Tensor  # queries by k
+    classes: torch.Tensor
+    similarities: torch.Tensor  # float64
+    units: torch.Tensor  # queries by k by dimensions, float64
+
+    def to(self, device: torch.device) -> "Neighbors":
+        return Neighbors(*(part.to(device) for part in self))
+
+
+class Nearest(NamedTuple):
+    numbers: Ints  # queries by k
+    classes: Ints
+    similarities: Floats
+
+
+def gpu_count() -> int:
+    return int(faiss.get_num_gpus())
+
+
+@cache
+def _gpu_resources() -> "faiss.StandardGpuResources":
+    """Give the GPU's resources, which are shared since they take a large scratch area."""
+    return faiss.StandardGpuResources()
+
+
+class KeyIndex:
+    """This is a FAISS index of keys. Each has a slot, and only a rebuild frees slots."""
+
+    def __init__(self, dimensions: int, gpu: int | None = None) -> None:
+        self.dimensions = dimensions
+        self.gpu = gpu
+        self._units: Units = np.zeros((0, dimensions), np.float16)
+        fields = [("number", "i8"), ("class", "i8"), ("priority", "i8"), ("norm", "f8")]
+        self._rows: NDArray[np.void] = np.zeros(0, np.dtype([*fields, ("alive", "?")], align=True))
+        self._slots: dict[int, int] = {}
+        self.used = 0
+        self.probes = 1  # cells that a search looks in
+        self.set_partition(None)
+
+    def set_partition(self, partition: Partition | None) -> None:
+        """Set the partition of an empty index. With None, search is exact."""
+        self.partition, self._faiss = partition, self._empty(partition)
+
+    def _empty(self, partition: Partition | None) -> Any:
+        index = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
+        if self.gpu is None:
+            return index
+        return faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, index)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def add(self, examples: Examples) -> None:
+        start, end = self.used, self.used + len(examples.numbers)
+        if end > len(self._rows):
+            size = end + min(end // 2, _MAX_GROWTH)
+            # In place, which spares a copy. No view of either array outlives a call.
+            self._rows.resize(size, refcheck=False)
+            self._units.resize((size, self.dimensions), refcheck=False)
+        rows = self._rows[start:end]
+        rows["number"], rows["class"] = examples.numbers, examples.classes
+        rows["priority"], rows["norm"], rows["alive"] = examples.priorities, examples.keys.norms, 1
+        self._units[start:end] = examples.keys.units
+        self._slots.update(zip(examples.numbers.tolist(), range(start, end), strict=True))
+        self.used = end
+        _share_threads()
+        for first in range(start, end, _CHUNK):
+            self._faiss.add(_floats(self._units[first : min(first + _CHUNK, end)]).numpy())
+
+    def remove(self, numbers: Iterable[int]) -> Ints:
+        """Remove those that are here, and return their classes."""
+        slots = [self._slots.pop(number) for number in numbers if number in self._slots]
+        self._rows["alive"][slots] = False
+        return self._rows["class"][slots]
+
+    def repartition(self, partition: Partition | None, step: int) -> Steps[None]:
+        """Do as `rebuild`, but free no slots, and so need no second copy of the keys."""
+        draft = self._empty(partition)
+        while draft.ntotal < self.used:
+            yield
+            _share_threads()
+            end = min(draft.ntotal + step, self.used)
+            draft.add(_floats(self._units[draft.ntotal : end]).numpy())
+        self.partition, self._faiss = partition, draft
+
+    def rebuild(self, partition: Partition | None, step: int) -> Steps[None]:
+        """Move the living keys to a new index, in short steps. Changes may come between them."""
+        draft = KeyIndex(self.dimensions, self.gpu)
+        draft.set_partition(partition)
+        sources, copied = [np.zeros(0, np.int64)], 0
+        while copied < self.used:
+            yield
+            end = min(copied + step, self.used)
+            sources.append(copied + np.flatnonzero(self._rows["alive"][copied:end]))
+            draft.add(self._examples(sources[-1]))
+            copied = end
+        for slot in np.flatnonzero(~self._rows["alive"][np.concatenate(sources)]).tolist():
+            draft._rows["alive"][slot] = False
+            if draft._slots.get(number := int(draft._rows["number"][slot])) == slot:
+                del draft._slots[number]
+        draft.probes = self.probes
+        self.__dict__ = draft.__dict__
+
+    def lowest(self, count: int) -> Ints:
+        """Give numbers of the examples of lowest priority: a sample fixed by what is held."""
+        slots = self._alive()
+        if len(slots) > count:
+            slots = slots[np.argpartition(self._rows["priority"][slots], count)[:count]]
+        return self._rows["number"][slots[np.argsort(self._rows["priority"][slots])]]
+
+    def numbers(self) -> Ints:
+        return self._rows["number"][self._alive()]
+
+    def get(self, numbers: Ints) -> Examples:
+        """Give those of the examples that are here."""
+        slots = [self._slots[number] for number in numbers.tolist() if number in self._slots]
+        return self._examples(np.array(slots, np.int64))
+
+    def search(self, queries: Units, k: int) -> Neighbors:
+        """The k nearest, or all if there are fewer. Equal keys are taken in order of priority."""
+        slots, _ = self._nearest(queries, min(k, len(self)))
+        units = torch.from_numpy(self._units[slots]).double()
+        similarities = (units @ torch.from_numpy(queries).double()[:, :, None])[:, :, 0]
+        order = np.lexsort((self._rows["priority"][slots], -similarities.numpy()))
+        slots = np.take_along_axis(slots, order, axis=1)
+        if (order != np.arange(order.shape[1])).any():
+            each = np.arange(len(queries))[:, None]
+            similarities, units = similarities[each, order], units[each, order]
+        numbers, classes = (torch.from_numpy(self._rows[n][slots]) for n in ("number", "class"))
+        return Neighbors(numbers, classes, similarities, units)
+
+    def nearest(self, queries: Units, k: int) -> Nearest:
+        """Search for a caller that needs no keys, and no more than float32's precision."""
+        slots, similarities = self._nearest(queries, min(k, len(self)))
+        return Nearest(self._rows["number"][slots], self._rows["class"][slots], similarities)
+
+    def scan(self, queries: Units, k: int) -> Steps[Floats]:
+        """Give the true k greatest similarities of each query, in steps. Not during a rebuild."""
+        floats = _floats(queries)
+        best = torch.full((len(queries), k), -torch.inf)
+        for start in range(0, self.used, _CHUNK // 4):
+            slots = start + np.flatnonzero(self._rows["alive"][start : start + _CHUNK // 4])
+            best = torch.cat([best, floats @ _floats(self._units[slots]).T], dim=1).topk(k).values
+            yield
+        return best.numpy()
+
+    def _nearest(self, queries: Units, k: int, fetch: int = 0) -> tuple[Ints, Floats]:
+        if k == len(self):
+            return self._nearest_of_all(queries, k)
+        most = min(self.used, MAX_FETCH)
+        fetch = min(fetch or k + k // 2 + 8, most)
+        found, slots = self._fetch(queries, fetch)
+        farthest = found[:, -1].copy()
+        found[(slots < 0) | ~self._rows["alive"][slots]] = -np.inf
+        order = np.argsort(-found, axis=1, kind="stable")
+        found, slots = np.take_along_axis(found, order, 1), np.take_along_axis(slots, order, 1)
+
+        bar = found[:, k - 1] - _TIE
+        # An exact search goes on until it has all the keys that tie for the last place.
+        complete = fetch == most or self.partition is not None
+        enough = np.isfinite(bar) & (complete | (farthest < bar))
+        nearest, similarities = slots[:, :k].copy(), found[:, :k].copy()
+        for row in np.flatnonzero(enough & (found[:, k] >= bar)):
+            tied = slots[row, found[row] >= bar[row]]
+            nearest[row], similarities[row] = self._best_of(queries[row], tied, k)
+        if not enough.all():
+            rest = queries[~enough]
+            nearest[~enough], similarities[~enough] = (
+                self._nearest(rest, k, fetch * 8) if fetch < most else self._nearest_of_all(rest, k)
+            )
+        return nearest, similarities
+
+    def _fetch(self, queries: Units, count: int) -> tuple[Floats, Ints]:
+        _share_threads()
+        floats = _floats(queries)
+        if self.partition is None:
+            found, slots = self._faiss.search(floats.numpy(), count)
+            return found, slots
+        # A search that had to widen looks in more cells too, in case its own are all but empty.
+        wanted = max(self.probes, 2 * count * len(self.partition.centroids) // self.used)
+        self._faiss.nprobe = min(wanted, len(self.partition.centroids), MAX_FETCH)
+        _, slots = self._faiss.search(floats.numpy(), count)
+        return (_floats(self._units[slots]) @ floats[:, :, None])[:, :, 0].numpy(), slots
+
+    def _nearest_of_all(self, queries: Units, k: int) -> tuple[Ints, Floats]:
+        """Search by brute force: in a tiny index, or where removed keys crowd the rest out."""
+        alive = self._alive()
+        parts = np.array_split(alive, len(alive) // _CHUNK + 1)
+        found = torch.cat([_floats(queries) @ _floats(self._units[p]).T for p in parts], dim=1)
+        similarities, places = found.topk(k)
+        return alive[places.numpy()], similarities.numpy()
+
+    def _best_of(self, query: Units, slots: Ints, k: int) -> tuple[Ints, NDArray[np.float64]]:
+        # Products of fp16 numbers add up without rounding in float64.
+        exact = torch.from_numpy(self._units[slots]).double() @ torch.from_numpy(query).double()
+        best = np.lexsort((self._rows["priority"][slots], -exact.numpy()))[:k]
+        return slots[best], exact.numpy()[best]
+
+    def _alive(self) -> Ints:
+        return np.flatnonzero(self._rows["alive"][: self.used])
+
+    def _examples(self, slots: Ints) -> Examples:
+        rows = self._rows[slots]
+        keys = Keys(self._units[slots], rows["norm"].copy())
+        return Examples(rows["number"].copy(), rows["class"].copy(), rows["priority"].copy(), keys)
+
+
+def _floats(units: Units) -> torch.Tensor:
+    return torch.from_numpy(units).float()  # many times faster than NumPy at this
+
+
+def _share_threads() -> None:
+    # OpenMP keeps its thread count for each calling thread, and FAISS brings its own OpenMP.
+    faiss.omp_set_num_threads(torch.get_num_threads())

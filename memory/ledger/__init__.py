@@ -1,0 +1,10 @@
+"""The ledger is the SQLite file of all examples, into which events merge by stamp."""
+
+from .events import Event, Forget, Input, Relabel, Remember, Stamped, Unlabel, Upsert
+from .ledger import Ledger, Offsets, connect
+from .merge import Changes, Limits, Merge, Outcome
+from .questions import ANSWERED, Answer, Question
+from .records import NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns
+from .restamp import Restamper
+from .rules import Rules
+from .stamps import Clock, Stamp, make_stamp, now, place_of, time_of

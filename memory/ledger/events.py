@@ -1,0 +1,79 @@
+"""What the ledger can be told. Each event takes its place in the order from a stamp."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..keys import Key
+from .questions import Answer
+from .stamps import Stamp
+
+
+@dataclass(slots=True)  # not frozen, nor is Upsert, as that takes a microsecond to make
+class Input:
+    field: str  # the field of the message that it came in
+    value: Any  # what the encoder reads
+    payload: bytes  # what the ledger keeps beside the key
+    digest: bytes  # equal for equal inputs
+    cost: int  # the work of encoding it, in tokens, estimated
+    decoded_bytes: int = 0  # of memory that `value` takes, where that is far more than `payload`
+    key: Key | None = None  # from an encode worker; `value` is then not read
+
+
+@dataclass(slots=True)
+class Upsert:
+    """This sets an example's input, label or subject. A part that is None is left as it is."""
+
+    id: str
+    input: Input | None = None
+    label: str | None = None
+    subject: str | None = None
+    confirmed: bool | None = None  # someone has checked the label, so review leaves it alone
+    answer: Answer | None = None  # goes with the label, in question answering
+
+    @property
+    def kind(self) -> str:
+        if self.input is None:
+            return "label"
+        return "unlabeled" if self.label is None else "labeled"
+
+
+@dataclass(frozen=True, slots=True)
+class Remember:
+    """A request, kept as an unlabelled example with the answer that it was given."""
+
+    id: str
+    input: Input
+    served: str | None  # the label, or the answer's text
+    subject: str | None = None
+    kind = "remember"
+
+
+@dataclass(frozen=True, slots=True)
+class Unlabel:
+    id: str
+    kind = "unlabel"
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    """This erases by id or by subject: exactly one of them is set."""
+
+    id: str | None = None
+    subject: str | None = None
+    kind = "forget"
+
+
+@dataclass(frozen=True, slots=True)
+class Relabel:
+    """This renames a label, or retires it when `to` is None."""
+
+    label: str
+    to: str | None
+
+    @property
+    def kind(self) -> str:
+        return "retire" if self.to is None else "rename"
+
+
+Event = Upsert | Remember | Unlabel | Forget | Relabel
+Stamped = tuple[Stamp, Event]

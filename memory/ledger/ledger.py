@@ -1,0 +1,327 @@
+"""The ledger: every example, rule, erasure marker and Kafka offset, in one SQLite file."""
+
+import hashlib
+import secrets
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from more_itertools import sliced
+
+from ..errors import ledger_errors
+from ..keys import Key
+from .ids import Ids
+from .records import NEVER, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
+from .rules import Rules
+from .schema import INDEXES, TABLES
+from .stamps import Stamp, time_of
+
+Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
+
+_FIELDS = [field.name for field in fields(Record) if field.name != "key"]
+_COLUMNS = [*_FIELDS, "kind", "stamp"]
+_columns_of = attrgetter(*_COLUMNS)
+# sqlite3 binds these exact types much faster than bytes, booleans and enumerations.
+_BOUND_AS: dict[str, type] = {name: bytearray for name in _COLUMNS if name.endswith("stamp")}
+_BOUND_AS |= dict.fromkeys(("remembered", "confirmed", "kind"), int)
+_RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
+_JOINED = "FROM examples JOIN inputs USING (number)"
+_STORED = f"SELECT number, ifnull(label, ''), priority, unit, norm, answer {_JOINED}"
+_ROWS = 128
+_SCANNED_ROWS = 2048
+_CHUNK = 900  # values in one IN list; every SQLite build allows 999
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=60)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    return connection
+
+
+class Ledger:
+    """This reads and writes rows. What an event does to them is decided in `merge`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with ledger_errors(path, "opened"):
+            self._db = connect(path)
+            self._most_values = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+            self._db.execute("PRAGMA temp_store = MEMORY")  # for the statements' own journals
+            self._db.execute("PRAGMA cache_size = -65536")
+            self._db.execute("PRAGMA wal_autocheckpoint = 8192")
+            self._db.executescript(f"BEGIN; {TABLES} COMMIT;")
+            self._db.execute(
+                "INSERT OR IGNORE INTO meta VALUES ('salt', ?)", [secrets.token_bytes(16)]
+            )
+            self._salt: bytes = self._meta("salt")
+            self._load()
+
+    def _load(self) -> None:
+        self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
+        self._has_markers = bool(self._db.execute("SELECT 1 FROM markers LIMIT 1").fetchone())
+        rows = self._db.execute("SELECT kind, priority, number FROM examples")
+        table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 3)
+        self.counts = {kind: int((table[:, 0] == kind).sum()) for kind in Kind}
+        self._ids = Ids(table[:, 1:])
+        self._indexes: set[str] = set()
+        # No event that it has taken has a later time. A ledger may lack the counter.
+        self.latest: int = self._meta("latest") or self._find_latest()
+
+    def _find_latest(self) -> int:
+        stamps = (
+            "SELECT max(max(stamp, subject_stamp, served_stamp)) AS last FROM examples"
+            " UNION ALL SELECT max(stamp) FROM rules"
+        )
+        (last,) = self._db.execute(f"SELECT max(last) FROM ({stamps})").fetchone()
+        (erased,) = self._db.execute("SELECT max(time) FROM markers").fetchone()
+        return max(time_of(last or NEVER), int(erased or 0))
+
+    @property
+    def identity(self) -> str:
+        """Give a name that differs between ledgers, and is kept by a copy."""
+        return self._hash("ledger", "").hex()
+
+    def size(self) -> int:
+        """Count the bytes on the disk. Any thread may ask."""
+        total = 0
+        for path in (self.path, Path(f"{self.path}-wal")):
+            with suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Run a transaction, which is on the disk when the block ends."""
+        with ledger_errors(self.path, "written"):
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+                self._db.execute("COMMIT")
+            except BaseException:
+                self._db.rollback()
+                self._load()
+                raise
+
+    def _meta(self, name: str) -> Any:
+        row = self._db.execute("SELECT value FROM meta WHERE name = ?", [name]).fetchone()
+        return row[0] if row else None
+
+    def counter(self, name: str) -> int:
+        return self._meta(name) or 0
+
+    def set_counters(self, **values: int) -> None:
+        self._db.executemany("REPLACE INTO meta VALUES (?, ?)", values.items())
+
+    def offsets(self) -> dict[tuple[str, int], int]:
+        rows = self._db.execute("SELECT topic, part, next FROM offsets")
+        return {(topic, partition): offset for topic, partition, offset in rows}
+
+    def set_offsets(self, offsets: Offsets) -> None:
+        rows = [(*partition, offset) for partition, offset in offsets.items()]
+        self._db.executemany("REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+
+    def add_rule(self, stamp: Stamp, label: str, to: str | None) -> bool:
+        """Store a rename or a retirement, and return False if it is a repeat."""
+        cursor = self._db.execute(
+            "INSERT OR IGNORE INTO rules VALUES (?, ?, ?)", [stamp, label, to]
+        )
+        if cursor.rowcount:
+            self.rules.add(stamp, label, to)
+        return bool(cursor.rowcount)
+
+    def _hash(self, field: str, value: str) -> bytes:
+        return hashlib.blake2b(
+            value.encode(), digest_size=16, key=self._salt, person=field.encode()
+        ).digest()
+
+    def erased_until(self, field: str, values: Iterable[str]) -> dict[str, int]:
+        """The time of the latest `forget`, for those of some ids or subjects that have had one."""
+        hashes = {self._hash(field, value): value for value in values} if self._has_markers else {}
+        rows = self._among("SELECT hash, time FROM markers", "hash", list(hashes))
+        return {hashes[digest]: time for digest, time in rows}
+
+    def mark_erased(self, field: str, value: str, until: int) -> None:
+        self._has_markers = True
+        self._db.execute(
+            "INSERT INTO markers VALUES (?1, ?2)"
+            " ON CONFLICT (hash) DO UPDATE SET time = max(time, ?2)",
+            [self._hash(field, value), until],
+        )
+
+    def _replace(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Write many rows a statement, since each statement gives up the GIL and waits for it."""
+        start = 0
+        while start < len(rows):
+            width = len(rows[0])
+            most = min(len(rows) - start, _ROWS, self._most_values // width)
+            size = 1 << most.bit_length() - 1  # few sizes, so that the statements stay prepared
+            marks = ", ".join([f"({', '.join('?' * width)})"] * size)
+            values = list(chain.from_iterable(rows[start : start + size]))
+            self._db.execute(f"REPLACE INTO {table} VALUES {marks}", values)
+            start += size
+
+    def write(self, records: Sequence[Record], new: Iterable[Record]) -> None:
+        """Write records. `new` are those of them that have no row yet."""
+        columns = zip(_COLUMNS, zip(*map(_columns_of, records), strict=True), strict=bool(records))
+        # None is slow to bind too, so a column that has nothing else is left out.
+        given = {
+            name: map(_BOUND_AS[name], column) if name in _BOUND_AS else column
+            for name, column in columns
+            if column.count(None) < len(column)
+        }
+        self._replace(f"examples ({', '.join(given)})", list(zip(*given.values(), strict=True)))
+        self._ids.add({record.id: (record.priority, record.number) for record in new})
+
+    def delete(self, records: Iterable[Record]) -> None:
+        if numbers := {record.id: record.number for record in records}:
+            self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers.values()))
+            self._ids.remove(numbers)
+
+    def write_inputs(self, inputs: Iterable[tuple[int, Key, bytes]]) -> None:
+        self._replace("inputs", [(number, *key, payload) for number, key, payload in inputs])
+
+    def delete_inputs(self, numbers: Iterable[int]) -> None:
+        self._db.executemany("DELETE FROM inputs WHERE number = ?", zip(numbers))
+
+    def _among(self, query: str, column: str, values: Sequence[Any]) -> Iterator[Any]:
+        for chunk in sliced(values, _CHUNK):
+            marks = ", ".join("?" * len(chunk))
+            yield from self._db.execute(f"{query} WHERE {column} IN ({marks})", chunk).fetchall()
+
+    def _where(self, condition: str, *values: Any) -> list[Record]:
+        return _records(self._db.execute(f"{_RECORDS} WHERE {condition}", values))
+
+    def by_id(self, example_id: str) -> Record | None:
+        return next(iter(self.by_ids({example_id: priority_of(example_id)})), None)
+
+    def by_ids(self, priorities: Mapping[str, int]) -> list[Record]:
+        return [r for r in self.by_number(self._ids.find(priorities)) if r.id in priorities]
+
+    def by_number(self, numbers: Sequence[int]) -> list[Record]:
+        return _records(self._among(_RECORDS, "number", numbers))
+
+    def by_subject(self, subject: str) -> list[Record]:
+        return self._where("subject = ?", subject)
+
+    def labeled_before(self, label: str | None, stamp: Stamp) -> list[Record]:
+        """Give records that are now called `label`, from a label sent before `stamp`."""
+        self._need("by_label")
+        condition = "kind IN (0, 1, 2) AND label IS ? AND sent_label NOT NULL AND label_stamp < ?"
+        return self._where(condition, label, stamp)
+
+    def last_labeled(self, label: str) -> Stamp:
+        """Say when a record that is now called `label` was last given its label."""
+        self._need("by_label")
+        query = "SELECT max(label_stamp) FROM examples WHERE kind IN (0, 1, 2) AND label = ?"
+        return Stamp(self._db.execute(query, [label]).fetchone()[0] or NEVER)
+
+    def oldest(self, kind: Kind, count: int) -> list[Record]:
+        self._need("by_stamp")
+        return self._where("kind = ? ORDER BY stamp LIMIT ?", kind, count)
+
+    def older_than(self, stamp: Stamp, limit: int = -1) -> list[Record]:
+        self._need("by_stamp")
+        return self._where("kind IN (0, 1, 2) AND stamp < ? LIMIT ?", stamp, limit)
+
+    def numbers(self, kind: Kind) -> list[int]:
+        rows = self._db.execute("SELECT number FROM examples WHERE kind = ?", [kind])
+        return [number for (number,) in rows]
+
+    def payloads(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        return dict(self._among("SELECT number, payload FROM inputs", "number", numbers))
+
+    def contents(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, str, str | None]]:
+        """Give each example's number, payload, label and answer."""
+        query = f"SELECT number, payload, ifnull(label, ''), answer {_JOINED}"
+        return self._among(query, "number", numbers)
+
+    def label_counts(self) -> dict[str, int]:
+        rows = self._db.execute("SELECT label FROM examples WHERE kind = ?", [Kind.LABELED])
+        return dict(sorted(Counter(chain.from_iterable(rows)).items()))
+
+    def labeled(self) -> Iterator[StoredColumns]:
+        return self._scan("+kind = ?", Kind.LABELED)
+
+    def unlabeled(self, below: int) -> Iterator[StoredColumns]:
+        """Scan the unlabelled examples of a priority below a bound."""
+        return self._scan("kind = ? AND +priority < ?", Kind.UNLABELED, below)
+
+    def _scan(self, condition: str, *values: Any) -> Iterator[StoredColumns]:
+        # A plus keeps SQLite off an index, so that it reads the file in order.
+        rows = self._db.execute(f"{_STORED} WHERE {condition}", values)
+        while chunk := rows.fetchmany(_SCANNED_ROWS):
+            yield StoredColumns(*list(zip(*chunk, strict=True))[:-1])
+
+    def count_after(self, position: int, most: int, unlabeled: bool = False) -> int:
+        """Say how many labelled examples have changed since a position, up to `most`.
+
+        With `unlabeled`, the others count too.
+        """
+        changed = self._after(unlabeled)
+        query = f"SELECT count(*) FROM (SELECT 1 FROM examples WHERE {changed} LIMIT ?)"
+        return int(self._db.execute(query, [position, most]).fetchone()[0])
+
+    def changed_after(
+        self, position: int, count: int, unlabeled: bool = False
+    ) -> tuple[list[Stored], int]:
+        """Give the next examples in the order of their changes, and the position reached."""
+        changed = self._after(unlabeled)
+        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {changed}"
+        rows = self._db.execute(f"{query} ORDER BY position LIMIT ?", [position, count]).fetchall()
+        return _stored(row[1:] for row in rows), rows[-1][0] if rows else position
+
+    def priority_at(self, label: str, rank: int) -> int:
+        """Give the priority of a label's example that has `rank` others ahead of it."""
+        query = f"SELECT priority FROM examples WHERE {self._of(label)} ORDER BY 1 LIMIT 1 OFFSET ?"
+        return int(self._db.execute(query, [label or None, rank]).fetchone()[0])
+
+    def next_from(self, label: str, priority: int, count: int) -> list[Stored]:
+        """Give a label's examples from a priority upwards."""
+        query = f"{_STORED} WHERE {self._of(label)} AND priority >= ? ORDER BY priority LIMIT ?"
+        return _stored(self._db.execute(query, [label or None, priority, count]))
+
+    def last_before(self, label: str, priority: int, count: int) -> list[tuple[int, int]]:
+        """Give number and priority of a label's examples below a priority, downwards."""
+        query = f"SELECT number, priority FROM examples WHERE {self._of(label)} AND priority < ?"
+        order = "ORDER BY priority DESC LIMIT ?"
+        return self._db.execute(f"{query} {order}", [label or None, priority, count]).fetchall()
+
+    def _of(self, label: str) -> str:
+        """Give the condition for a label's examples, which are then indexed by priority."""
+        kind = Kind.UNLABELED if label == NO_LABEL else Kind.LABELED
+        self._need(f"{kind.name.lower()}_by_priority")
+        return f"kind = {kind} AND label IS ?"
+
+    def _after(self, unlabeled: bool) -> str:
+        self._need("by_position")
+        kinds = f"{Kind.UNLABELED}, {Kind.LABELED}" if unlabeled else Kind.LABELED
+        return f"kind IN ({kinds}) AND position > ?"
+
+    def _need(self, index: str) -> None:
+        if index not in self._indexes:
+            with ledger_errors(self.path, "written"):
+                self._db.execute(f"CREATE INDEX IF NOT EXISTS {index} ON examples {INDEXES[index]}")
+            self._indexes.add(index)
+
+
+def _records(rows: Iterable[Any]) -> list[Record]:
+    records = []
+    for *values, unit, norm in rows:
+        records.append(Record(*values))
+        records[-1].key = None if unit is None else Key(unit, norm)
+    return records
+
+
+def _stored(rows: Iterable[Any]) -> list[Stored]:
+    return [Stored(row[0], row[1], row[2], Key(row[3], row[4]), row[5]) for row in rows]

@@ -1,0 +1,122 @@
+"""Stamps a caller's events later than whatever they are meant to change.
+
+A producer's clock may be ahead. Its records then restamp a correction or an erasure that is sent
+after them, unless that is stamped further ahead still.
+"""
+
+import hashlib
+import time
+from collections import ChainMap
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from .events import Forget, Relabel, Remember, Stamped, Unlabel, Upsert
+from .ledger import Ledger
+from .records import Record
+from .rules import SET_ASIDE
+from .stamps import Stamp, make_stamp, time_of
+
+Name = tuple[str, str | None]  # what was touched, such as ("id", "t-7")
+
+_KEPT_SECONDS = 600  # for an event to come back from Kafka, after which the ledger knows of it
+_STEP_EVENTS = 256
+
+
+class _Conflicts(NamedTuple):
+    """What an event must be stamped after."""
+
+    times: list[int]  # of what the ledger holds
+    follows: list[Name]  # of the events that were moved before it
+    touches: list[Name]  # under which later events find it, if it is moved
+
+
+class Restamper:
+    """This restamps only the events that need it, so one wrong clock does not spread to all."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # Of events that may still be in Kafka: the times given to them, and their subjects.
+        self._moved: ChainMap[Name, int] = ChainMap({}, {})
+        self._subjects: ChainMap[str, str] = ChainMap({}, {})
+        self._aged_at = time.monotonic()
+        self._latest_moved = 0
+
+    def is_needed(self, events: Sequence[Stamped]) -> bool:
+        """Say whether anything is stamped later than these events. Any thread may ask."""
+        latest = max(self._ledger.latest, self._latest_moved)
+        return bool(events) and time_of(events[0][0]) <= latest
+
+    def restamp(self, events: Sequence[Stamped]) -> Generator[None, None, list[Stamped]]:
+        """The events with their final stamps, and then any that undo a rule. In short steps."""
+        if not self.is_needed(events):
+            return list(events)
+        if time.monotonic() - self._aged_at > _KEPT_SECONDS:
+            self._moved = ChainMap({}, self._moved.maps[0])
+            self._subjects = ChainMap({}, self._subjects.maps[0])
+            self._aged_at = time.monotonic()
+        stamped: list[Stamped] = []
+        undoing: list[Stamped] = []
+        for number, (stamp, event) in enumerate(events, 1):
+            if isinstance(event, Relabel) and event.label == event.to:
+                undoing += self._undo_rules(event.label, time_of(stamp))
+            elif not isinstance(event, Remember):  # a request is meant to lose to any example
+                stamp = self._stamp(event, stamp)
+            stamped.append((stamp, event))
+            if number % _STEP_EVENTS == 0:
+                yield
+        return stamped + undoing
+
+    def _stamp(self, event: Upsert | Unlabel | Forget | Relabel, own: Stamp) -> Stamp:
+        if isinstance(event, Relabel):
+            conflicts = self._of_rule(event, own)
+        else:
+            conflicts = self._of_example(event, own) if event.id else self._of_subject(event)
+        latest = max([*conflicts.times, *(self._moved.get(name, -1) for name in conflicts.follows)])
+        if latest < time_of(own):
+            return own
+        for name in conflicts.touches:
+            if name[1] is not None:
+                self._moved[name] = max(latest + 1, self._moved.get(name, -1))
+        self._latest_moved = max(self._latest_moved, latest + 1)
+        return make_stamp(latest + 1, 0, time_of(own))
+
+    def _of_example(self, event: Upsert | Unlabel | Forget, own: Stamp) -> _Conflicts:
+        assert event.id is not None
+        ledger, label = self._ledger, getattr(event, "label", None)
+        record = ledger.by_id(event.id)
+        if subject := getattr(event, "subject", None):
+            self._subjects[event.id] = subject
+        subject = self._subjects.get(event.id, record.subject if record else None)
+        times = [*_times(filter(None, [record])), *ledger.erased_until("id", [event.id]).values()]
+        times += ledger.erased_until("subject", filter(None, [subject])).values()
+        times += [at for at, old, _ in ledger.rules.ahead(own) if old == label]
+        follows = [("id", event.id), ("erased", subject), ("rule", label)]
+        return _Conflicts(
+            times, follows, [("id", event.id), ("subject", subject), ("label", label)]
+        )
+
+    def _of_subject(self, event: Upsert | Unlabel | Forget) -> _Conflicts:
+        assert isinstance(event, Forget) and event.subject is not None
+        times = list(_times(self._ledger.by_subject(event.subject)))
+        return _Conflicts(times, [("subject", event.subject)], [("erased", event.subject)])
+
+    def _of_rule(self, event: Relabel, own: Stamp) -> _Conflicts:
+        names, rules = {event.label, event.to} - {None}, self._ledger.rules
+        times = [time_of(self._ledger.last_labeled(event.label))]
+        times += [at for at, old, new in rules.ahead(own) if not names.isdisjoint((old, new))]
+        follows: list[Name] = [("label", event.label), *(("rule", name) for name in names)]
+        return _Conflicts(times, follows, [("rule", event.label), ("label", event.to)])
+
+    def _undo_rules(self, label: str, own: int) -> Iterator[Stamped]:
+        """Undo a label's future rules, by giving it another name for each one's microsecond."""
+        aside = SET_ASIDE + hashlib.blake2b(label.encode(), digest_size=8).hexdigest()
+        self._moved["rule", label] = -1
+        for at, named, _ in self._ledger.rules.ahead(make_stamp(own)):
+            if named == label:
+                yield make_stamp(at + 1, 0, own), Relabel(aside, label)
+                yield make_stamp(at - 1, 0, own), Relabel(label, aside)
+
+
+def _times(records: Iterable[Record]) -> Iterator[int]:
+    for record in records:
+        yield time_of(max(record.stamp, record.subject_stamp, record.served_stamp))

@@ -1,0 +1,1 @@
+"""A backend is one way to run an encoder's network: its own code, packed, or in int8."""

@@ -1,0 +1,128 @@
+"""Runs a model of the BERT family with 8-bit products, on texts laid end to end.
+
+Each token has its own scale and the sums are exact integers, so a key does not depend on its
+batch. ONNX Runtime's own dynamic quantisation has one scale for a whole batch.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .....memory.keys import Floats
+from ...pooling import Pooling
+from ..base import Backend
+from ..bert import Bert, BertLayer, Block, Linear, blocks_of, split_evenly
+from ..packed import PASS_TOKENS, PackedBackend
+from . import kernels
+from .operators import AddAndNorm, Attention, Fp32Product, Int8Product
+from .rounding import Layout, layout_of
+
+_Products: TypeAlias = Mapping[Linear, Callable[[Floats, Layout], Floats]]
+
+# Rounding errors fade over a text's tokens, unless there are few of them or their vectors cancel
+# each other out, as in "thank you so very much". Such a text runs in fp32.
+_FEWEST_TOKENS = 8
+_LEAST_SUBSTANCE = 13.0
+
+_SHORTEST_SHARE = 24  # tokens; a thread that got fewer would mostly wait for the weights
+
+
+class Int8Backend(Backend):
+    precision = "int8"
+
+    def __init__(self, bert: Bert, pooling: Pooling, samples: Sequence[list[int]]) -> None:
+        """Round a model. The means and ranges of its channels are taken from `samples`."""
+        self._bert = bert
+        self._pooling = pooling
+        blocks = [np.array([ids]) for ids in samples]
+        inputs: dict[Linear, Tensor] = {}
+        tokens = PackedBackend(bert, pooling).run(blocks, inputs).numpy()
+        self._usual_square = np.median(_squared_means(tokens, blocks))
+        roles = torch.from_numpy(layout_of(blocks).roles)
+        sparse = {layer.down for layer in bert.layers}
+        self._int8 = {
+            each: Int8Product(each, inputs[each], roles, each in sparse) for each in inputs
+        }
+        self._fp32 = {each: Fp32Product(each) for each in inputs}
+        norms = [norm for layer in bert.layers for norm in (layer.attention_norm, layer.last_norm)]
+        self._norms = {each: AddAndNorm(each) for each in [bert.first_norm, *norms]}
+        self._attend = Attention(bert)
+        self._threads = torch.get_num_threads()
+        self._workers = ThreadPoolExecutor(self._threads, "encode")
+
+    def embed(self, texts: Sequence[list[int]]) -> Tensor:
+        short = sum(len(ids) < _FEWEST_TOKENS for ids in texts)
+        slight = list(range(short))
+        found: list[Tensor] = []
+        substance: list[float] = []
+        for blocks, tokens in self._passes(self._int8, texts[short:]):
+            found.append(self._pool(tokens, blocks))
+            lengths = [len(ids) for block in blocks for ids in block]
+            substance += list(lengths * _squared_means(tokens, blocks) / self._usual_square)
+        slight += [row for row, each in enumerate(substance, short) if each < _LEAST_SUBSTANCE]
+        if not slight:
+            return torch.cat(found)
+        passes = self._passes(self._fp32, [texts[row] for row in slight])
+        exact = torch.cat([self._pool(tokens, blocks) for blocks, tokens in passes])
+        vectors = torch.cat([exact[:short], *found])
+        vectors[slight] = exact
+        return vectors
+
+    def _pool(self, tokens: Floats, blocks: Sequence[Block]) -> Tensor:
+        return self._pooling.of_packed(torch.from_numpy(tokens), blocks)
+
+    def _passes(
+        self, products: _Products, texts: Sequence[list[int]]
+    ) -> Iterator[tuple[list[Block], Floats]]:
+        """Run texts in passes, each on a thread of its own. Only a lone pass is shared out."""
+        if not texts:
+            return iter(())
+        tokens = sum(map(len, texts))
+        shares = max(1, min(self._threads, tokens // _SHORTEST_SHARE))
+        passes = [
+            blocks_of(each) for each in split_evenly(texts, min(PASS_TOKENS, tokens // shares))
+        ]
+        if shares == 1 or len(passes) == 1:
+            return ((blocks, self._run(products, shares, blocks)) for blocks in passes)
+        results = self._workers.map(partial(self._run, products, 1), passes)
+        return zip(passes, results, strict=True)
+
+    def _run(self, products: _Products, shares: int, blocks: Sequence[Block]) -> Floats:
+        """Give a vector for each token."""
+        layouts = layout_of(blocks).split(shares)
+        starts = np.cumsum([len(layout.roles) for layout in layouts[:-1]])
+
+        def by_rows(work: Callable[..., Floats], *arrays: Floats) -> Floats:
+            if len(layouts) == 1:
+                return work(*arrays, *layouts)
+            parts = (np.split(each, starts) for each in arrays)
+            return np.concatenate(list(self._workers.map(work, *parts, layouts)))
+
+        embedded = self._bert.embed(blocks)
+        biases = [self._bert.attention_bias(block) for block in blocks]
+        vectors = self._norms[self._bert.first_norm](embedded, np.zeros_like(embedded))
+        for layer in self._bert.layers:
+            mixed = self._attend(by_rows(products[layer.qkv], vectors), blocks, biases)
+            vectors = by_rows(partial(self._after_attention, products, layer), mixed, vectors)
+        return vectors
+
+    def _after_attention(
+        self, products: _Products, layer: BertLayer, mixed: Floats, vectors: Floats, layout: Layout
+    ) -> Floats:
+        vectors = self._norms[layer.attention_norm](products[layer.out](mixed, layout), vectors)
+        hidden = products[layer.up](vectors, layout)
+        kernels.gelu(hidden.reshape(-1))
+        return self._norms[layer.last_norm](products[layer.down](hidden, layout), vectors)
+
+
+def _squared_means(tokens: Floats, blocks: Sequence[Block]) -> Floats:
+    """Give the squared length of each text's mean vector."""
+    parts = np.split(tokens, np.cumsum([block.size for block in blocks[:-1]], dtype=int))
+    means = [part.reshape(*b.shape, -1).mean(axis=1) for part, b in zip(parts, blocks, strict=True)]
+    squares: Floats = np.square(np.concatenate(means)).sum(axis=1)
+    return squares

@@ -1,0 +1,131 @@
+"""The work between two 8-bit products, as loops that Numba compiles for this CPU.
+
+As array operations it would cross memory a dozen times, and take longer than the products do.
+No loop mixes the rows of two texts, and none holds the interpreter's lock.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy import float32
+from numpy.typing import NDArray
+
+from .....memory.keys import Floats, Ints
+
+_Loop = TypeVar("_Loop", bound=Callable[..., Any])
+
+# Abramowitz and Stegun, 7.1.28: erfc(x) is this polynomial to the power -16, to within 3e-7.
+_ERFC = (0.0000430638, 0.0002765672, 0.0001520143, 0.0092705272, 0.0422820123, 0.0705230784, 1.0)
+
+
+def _compiled(loop: _Loop) -> _Loop:
+    """Compile a loop for vector instructions: sums may be reordered, and nothing is checked."""
+    options: dict[str, Any] = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
+    return cast(_Loop, numba.njit(loop, nogil=True, **options))
+
+
+@_compiled
+def round_rows(
+    rows: Floats,
+    roles: Ints,
+    spans: Ints,
+    gain: Floats,
+    shift: Floats,
+    zero: int,
+    rounded: NDArray[np.uint8],
+    steps: Floats,
+) -> None:
+    """Fill the last two, so that `(rounded - zero) * step` is near `row * gain + shift[role]`.
+
+    `spans` are the lengths of runs of rows. After the rows comes the mean of each.
+    """
+    values, total = np.empty_like(gain), np.empty_like(gain)
+    start = 0
+    for span in range(len(spans)):
+        for i in range(len(gain)):
+            total[i] = 0
+        for token in range(start, start + spans[span]):
+            role = roles[token]
+            for i in range(len(gain)):
+                values[i] = rows[token, i] * gain[i] + shift[role, i]
+                total[i] += values[i]
+            steps[token] = _round(values, zero, rounded[token])
+        mean = len(rows) + span
+        steps[mean] = _round(total, zero, rounded[mean]) / spans[span]
+        start += spans[span]
+
+
+@_compiled
+def _round(values: Floats, zero: int, rounded: NDArray[np.uint8]) -> float32:
+    above, below, offset = float32(1 / (255 - zero)), float32(-1 / zero), float32(zero + 0.5)
+    largest = float32(1e-20).view(np.int32)
+    for i in range(len(values)):
+        needed = float32(abs(values[i] * (above if values[i] > 0 else below)))
+        # The bits of positive floats are in the floats' order, and far quicker to compare.
+        largest = max(largest, needed.view(np.int32))
+    step = np.int32(largest).view(float32)
+    scale = float32(1) / step
+    for i in range(len(values)):
+        rounded[i] = np.int32(values[i] * scale + offset)
+    return step
+
+
+@_compiled
+def scale_sums(
+    sums: NDArray[np.int32],
+    remainders: NDArray[np.int32],
+    roles: Ints,
+    spans: Ints,
+    row_steps: Floats,
+    column_steps: Floats,
+    bias: Floats,
+    rows: Floats,
+) -> None:
+    """Fill `rows` with what the products of `round_rows`'s rows stand for.
+
+    `remainders` are the products of the spans' means. `column_steps` has a row for either kind.
+    """
+    remainder = np.empty_like(column_steps[1])
+    start = 0
+    for span in range(len(spans)):
+        step = row_steps[len(rows) + span]
+        for i in range(len(remainder)):
+            remainder[i] = float32(remainders[span, i]) * column_steps[1, i] * step
+        for token in range(start, start + spans[span]):
+            step, role = row_steps[token], roles[token]
+            for i in range(len(remainder)):
+                product = float32(sums[token, i]) * column_steps[0, i] * step
+                rows[token, i] = product + (bias[role, i] + remainder[i])
+        start += spans[span]
+
+
+@_compiled
+def gelu(values: Floats) -> None:
+    """Apply GELU in place, to a flat array."""
+    for i in range(len(values)):
+        value, tail = values[i], float32(0)
+        size = abs(value)
+        for coefficient in _ERFC:
+            tail = tail * (size * float32(0.5**0.5)) + float32(coefficient)
+        for _ in range(4):
+            tail *= tail
+        values[i] = (value if value > 0 else float32(0)) - float32(0.5) * size / tail
+
+
+@_compiled
+def add_and_norm(rows: Floats, residuals: Floats, weight: Floats, bias: Floats, eps: float) -> None:
+    """A layer norm of each row plus its residual, in place."""
+    width = len(weight)
+    for token in range(len(rows)):
+        row, total, squares = rows[token], float32(0), float32(0)
+        for i in range(width):
+            row[i] += residuals[token, i]
+            total += row[i]
+        mean = total / float32(width)
+        for i in range(width):
+            squares += (row[i] - mean) * (row[i] - mean)
+        scale = float32((squares / width + eps) ** -0.5)
+        for i in range(width):
+            row[i] = (row[i] - mean) * scale * weight[i] + bias[i]

@@ -1,0 +1,1 @@
+"""`ridge` is the default learner: ridge regression, with soft targets for unlabelled examples."""

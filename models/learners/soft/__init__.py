@@ -1,1 +1,0 @@
-"""How `ridge` learns from unlabelled examples: temporal ensembling over the neighbour graph."""

@@ -1,0 +1,109 @@
+import threading
+from concurrent.futures import wait
+from contextlib import contextmanager
+
+import pytest
+
+from everlearn.daemon import RequestError
+from everlearn.daemon.runtime.supervisor import Supervisor
+from everlearn.daemon.runtime.worker import Worker
+from support.data import clusters, queries
+from support.model import job, open_runtime
+
+
+@pytest.fixture
+def worker(tmp_path):
+    with open_runtime(tmp_path, queue={"capacity": 100, "batch_tokens": 10}) as runtime:
+        yield Worker(runtime)
+
+
+@contextmanager
+def running(worker):
+    thread = threading.Thread(target=worker.run)
+    thread.start()
+    try:
+        yield
+    finally:
+        worker.stop()
+        thread.join()
+
+
+def learn(worker, messages):
+    events = map(worker.parser.event, messages)
+    return worker.learn(list(zip(worker.clock.take(len(messages)), events, strict=True)))
+
+
+def answer(worker, messages):
+    return worker.answer([worker.parser.request(message) for message in messages])
+
+
+def test_requests_go_first_and_take_turns_with_learning(worker):
+    futures = learn(worker, clusters(50)) + answer(worker, queries(40))
+    with running(worker):
+        wait(futures, 30)
+    # The third batch follows the first step of tuning.
+    assert [future.result()[0]["model_version"] for future in futures[-4:]] == [0, 1, 1, 2]
+
+
+def test_a_request_that_comes_during_a_slice_goes_before_the_background_work(worker, monkeypatch):
+    order = []
+
+    def note(owner, name, then=lambda: None):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: (order.append(name), original(*a), then())[1])
+
+    note(worker._model, "apply", then=lambda: answer(worker, queries(1)))
+    note(worker._model, "answer")
+    note(job(worker._model, "tune"), "step")
+    futures = learn(worker, clusters(5))
+    with running(worker):
+        wait(futures, 30)
+    assert order[:3] == ["apply", "answer", "step"]
+
+
+def test_a_full_queue_refuses_a_whole_batch_and_an_empty_one_takes_any(worker):
+    futures = learn(worker, clusters(150))
+    with pytest.raises(RequestError) as raised:
+        learn(worker, clusters(1, prefix="refused"))
+    with running(worker):
+        wait(futures, 30)
+        assert worker.status().result(30)["examples"]["labeled"] == 150
+    assert raised.value.code == "overloaded"
+
+
+def test_small_requests_share_a_batch_and_abandoned_ones_are_dropped(worker, monkeypatch):
+    batches, original = [], worker._model.answer
+    monkeypatch.setattr(worker._model, "answer", lambda r: batches.append(len(r)) or original(r))
+    futures = [answer(worker, [request])[0] for request in queries(6)]
+    futures.pop(2).cancel()
+    with running(worker):
+        assert [future.result(30)[0]["id"] for future in futures] == ["q0", "q1", "q3", "q4", "q5"]
+    assert batches == [5]
+
+
+def test_a_failure_stops_the_daemon_and_fails_all_that_waits(worker, monkeypatch):
+    monkeypatch.setattr(worker._model, "apply", lambda *_: 1 / 0)
+    futures = learn(worker, clusters(30))
+    stopped = threading.Event()
+    supervisor = Supervisor(stopped.set)
+    supervisor.spawn("worker", worker.run).join(30)
+
+    assert stopped.is_set()
+    assert "ZeroDivisionError" in supervisor.failure
+    assert [future.exception(0).code for future in futures] == ["unavailable"] * 30
+    with pytest.raises(RequestError, match="stopping"):
+        answer(worker, queries(1))
+
+
+def test_the_index_is_partitioned_while_learning_goes_on_flat_out(tmp_path):
+    with open_runtime(
+        tmp_path, memory={"exact_limit": 500}, queue={"batch_tokens": 256}
+    ) as runtime:
+        worker, partitioned = Worker(runtime), []
+        futures = learn(worker, clusters(20_000))
+        futures[-1].add_done_callback(
+            lambda _: partitioned.append(runtime.model.memory.index.partition)
+        )
+        with running(worker):
+            wait(futures, 120)
+    assert partitioned[0] is not None

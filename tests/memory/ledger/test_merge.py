@@ -1,0 +1,197 @@
+import random
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from everlearn.memory.ledger.stamps import now
+from support.data import clusters, queries, scores
+from support.model import ask, deliver, learn, open_model, settle
+
+VECTORS = [example["vector"] for example in clusters(45, spread=0.8)]
+V, W = VECTORS[:2]
+
+
+@pytest.fixture
+def model(tmp_path):
+    with open_model(tmp_path) as opened:
+        yield opened
+
+
+def outcomes(model, outcome):
+    found = model.metrics.events.collect()[0].samples
+    return sum(s.value for s in found if s.name.endswith("total") and outcome in s.labels.values())
+
+
+def random_event(generator):
+    number = generator.randrange(70)
+    label, to = generator.choices("abcde", k=2)
+    example = {"id": number, "vector": generator.choice(VECTORS), "subject": f"u{number % 12}"}
+    choices = [
+        (60, example | {"label": label}),
+        (8, example),
+        (14, {"id": number, "label": label}),
+        (3, {"op": "unlabel", "id": number}),
+        (5, {"op": "forget", "id": number}),
+        (1.5, {"op": "forget", "subject": example["subject"]}),
+        (3, {"op": "rename", "label": label, "to": to}),
+        (0.7, {"op": "retire", "label": label}),
+    ]
+    return generator.choices([event for _, event in choices], [weight for weight, _ in choices])[0]
+
+
+def survivors(history):
+    """What is left after the events in order, by the plainest reading of the rules."""
+    rows, erased_at = {}, {}
+    for time, event in enumerate(history):
+        op = event.get("op")
+        if op is None:
+            row = rows.setdefault(event["id"], {})
+            # A label that waited turns out to be from before its subject was erased.
+            if row.get("labeled_at", time) < erased_at.get(event.get("subject"), -1):
+                row.clear()
+            row.update(event, **({"labeled_at": time} if "label" in event else {}))
+        elif op == "unlabel":
+            rows.get(event["id"], {}).pop("label", None)
+        elif op == "forget" and "id" in event:
+            rows.pop(event["id"], None)
+        elif op == "forget":
+            erased_at[event["subject"]] = time
+            rows = {i: row for i, row in rows.items() if row.get("subject") != event["subject"]}
+        else:
+            for row in rows.values():
+                if row.get("label") == event["label"]:
+                    row["label"] = event.get("to")
+    fields = ("id", "vector", "label")
+    return [{name: row.get(name) for name in fields} for row in rows.values() if "vector" in row]
+
+
+@settings(max_examples=60)
+@given(
+    seed=st.integers(0, 2**32),
+    length=st.sampled_from([12, 60, 300]),
+    capacity=st.sampled_from([1000, 1000, 35]),
+)
+def test_any_delivery_of_any_history_equals_learning_the_survivors(seed, length, capacity):
+    generator = random.Random(seed)
+    history = [random_event(generator) for _ in range(length)]
+    deliveries = list(enumerate(history, 1))
+    deliveries += generator.choices(deliveries, k=length // 4)
+    generator.shuffle(deliveries)
+    options = {"memory": {"capacity": capacity}}
+
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        model = stack.enter_context(open_model(root / "first", **options))
+        while deliveries:
+            size = generator.choice([1, 5, 40])
+            deliver(model, *deliveries[:size])
+            if generator.random() < 0.1:  # a crash: only the files go on, and events come again
+                folder = shutil.copytree(model.settings.state_dir, tempfile.mktemp(dir=root))
+                model = stack.enter_context(open_model(folder, **options))
+            else:
+                del deliveries[:size]
+        fresh = stack.enter_context(open_model(root / "fresh", **options))
+        learn(fresh, survivors(history))
+        settle(model)
+        settle(fresh)
+
+        assert model.label_counts == fresh.label_counts
+        assert model.status()["examples"] == fresh.status()["examples"]
+        asked = queries(12, top_k=5) + queries(4, top_k=5, adapt=False)
+        ours, theirs = ask(model, asked), ask(fresh, asked)
+        assert scores(ours) == pytest.approx(scores(theirs), abs=1e-4)
+        assert [reply["abstain"] for reply in ours] == [reply["abstain"] for reply in theirs]
+
+
+def test_input_and_label_each_keep_their_newest_value(model):
+    deliver(model, (5, {"id": "a", "vector": V}), (3, {"id": "a", "vector": W, "label": "x"}))
+    deliver(model, (2, {"id": "a", "vector": W, "label": "y"}))
+
+    (neighbor,) = ask(model, [{"vector": V, "explain": True}])[0]["neighbors"]
+    assert neighbor == {"id": "a", "label": "x", "similarity": pytest.approx(1, abs=1e-3)}
+    assert (outcomes(model, "applied"), outcomes(model, "stale")) == (2, 1)
+
+
+def test_a_label_waits_for_its_example_across_a_restart(tmp_path):
+    with open_model(tmp_path) as model:
+        learn(model, [{"id": "a", "label": "x"}])
+        assert (model.status()["held_labels"], outcomes(model, "held")) == (1, 1)
+    with open_model(tmp_path) as model:
+        learn(model, [{"id": "a", "vector": V}])
+        assert (model.status()["held_labels"], model.label_counts) == (0, {"x": 1})
+
+
+def test_neither_an_older_record_nor_a_late_label_brings_an_erased_example_back(tmp_path):
+    example = {"id": "a", "vector": V, "label": "x"}
+    with open_model(tmp_path) as model:
+        deliver(model, (1, example | {"subject": "u"}), (5, {"op": "forget", "subject": "u"}))
+    with open_model(tmp_path) as model:
+        deliver(model, (5, example), (2, example | {"id": "b", "subject": "u"}))
+        deliver(model, (9, {"id": "a", "label": "x"}))
+        assert model.status()["examples"] == {"labeled": 0, "unlabeled": 0}
+        deliver(model, (10, example))
+        assert model.label_counts == {"x": 1}
+
+
+def test_erasing_a_former_subject_leaves_the_example_of_its_new_one(model):
+    example = {"id": "a", "vector": V, "label": "x"}
+    deliver(model, (2, example | {"subject": "new"}), (3, {"op": "forget", "subject": "old"}))
+    deliver(model, (1, example | {"subject": "old"}), (4, {"id": "a", "vector": W}))
+    assert model.example("a") == {"id": "a", "label": "x", "subject": "new", "held": False}
+
+
+def test_a_renamed_label_starts_again_with_a_later_example(model):
+    deliver(model, (2, {"op": "rename", "label": "a", "to": "b"}))
+    deliver(model, (1, {"vector": V, "label": "a"}), (3, {"vector": W, "label": "a"}))
+    assert model.label_counts == {"a": 1, "b": 1}
+
+
+def test_limits_drop_the_oldest_of_each_kind_by_stamp_and_unlearn_them(tmp_path):
+    examples = clusters(50)
+    limits = {"max_examples": 20, "max_unlabeled": 3, "max_held": 2}
+    with open_model(tmp_path / "a", ledger=limits) as model, open_model(tmp_path / "b") as fresh:
+        timed = list(enumerate(examples))
+        timed += [(100 + n, {"id": f"u{n}", "vector": V}) for n in range(9)]
+        timed += [(100 + n, {"id": f"h{n}", "label": "x"}) for n in range(9)]
+        for event in random.Random(0).sample(timed, len(timed)):
+            deliver(model, event)
+        learn(fresh, examples[30:])
+
+        assert scores(ask(model, queries())) == pytest.approx(scores(ask(fresh, queries())))
+        kept = [i for n in range(9) for i in (f"u{n}", f"h{n}") if model.example(i)]
+        assert kept == ["u6", "u7", "h7", "u8", "h8"]
+
+
+def test_examples_past_the_greatest_age_leave_even_at_a_restart(tmp_path):
+    hour = 3600 * 10**6
+    with open_model(tmp_path, ledger={"max_age": "3h"}) as model:
+        for hours in (4, 2, 0):
+            deliver(model, (now() - hours * hour, {"id": hours, "vector": V, "label": hours}))
+        assert model.label_counts == {"0": 1, "2": 1}
+    with open_model(tmp_path, ledger={"max_age": "1h"}) as model:
+        assert model.label_counts == {"0": 1}
+
+
+def test_only_new_inputs_are_encoded(model, monkeypatch):
+    encode, encoded = model.encoder.encode, []
+    monkeypatch.setattr(model.encoder, "encode", lambda v: encoded.extend(v) or encode(v))
+    deliver(model, (5, {"id": "a", "vector": W}), (6, {"id": "a", "vector": V}))
+    deliver(model, (7, {"id": "a", "vector": V, "label": "x"}), (1, {"id": "a", "vector": W}))
+    assert [vector.tolist() for vector in encoded] == [pytest.approx(V)]
+
+
+def test_a_failed_transaction_leaves_nothing_behind(model, monkeypatch):
+    learn(model, clusters(8))
+    before = model.status()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(model.encoder, "encode", lambda values: 1 / 0)
+        deliver(model, (now(), {"op": "retire", "label": "c0"}), (now() + 1, {"vector": V}))
+
+    assert model.status() == before
+    deliver(model, (1, {"id": "old", "vector": V, "label": "c0"}))
+    assert model.label_counts["c0"] == 3
