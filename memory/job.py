@@ -24,14 +24,14 @@ class Priority(IntEnum):
 class Need(IntEnum):
     """A need names a call of `Engine` that waits for a job, as those listed before it do."""
 
-    SETTLE = 1
+    SETTLE = 1  # `settle`, which waits for every job
     PREDICT = 2
     REVIEW = 3
     LEARN = 4
 
 
 class Job(ABC):
-    """A job is work that no caller waits for. It runs on the thread that owns the model."""
+    """A job is work that goes on between requests, on the thread that owns the model."""
 
     stage: str | None = None  # the name under which the metrics time its steps
     position: int | None = None  # how far it has come, if it follows the ledger in order

@@ -154,7 +154,7 @@ class Model:
             self.encoder.clear_cache()
             self._discard_other_checkpoints()
         self._position = self.ledger.counter("position")
-        self._count(events, changes, sampled)
+        self._report(events, changes, sampled)
         self._skew.observe(events, changes.outcomes, self.ledger.rules)
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
@@ -217,7 +217,7 @@ class Model:
         self.quality.count_labels({label: self.memory.labels.count_of(label) for label in labels})
         self.parser.labels.follow(self.label_counts)
 
-    def _count(
+    def _report(
         self, events: Sequence[Stamped], changes: Changes, sampled: list[tuple[Stored, str]]
     ) -> None:
         metrics, score = self.metrics, self.parser.task.score

@@ -1,7 +1,7 @@
 """Stamps a caller's events later than whatever they are meant to change.
 
-A producer's clock may be ahead. Its records then restamp a correction or an erasure that is sent
-after them, unless that is stamped further ahead still.
+A producer's clock may be ahead. Its records would then win over a correction or an erasure that is
+sent after them, unless that is stamped further ahead still.
 """
 
 import hashlib
