@@ -43,7 +43,8 @@ def compare(
     out: options.Out = _RESULTS / "compare",
     encoder: shared.Encoder = None,
     model: shared.Model = None,
-    text_column: shared.Column = None,
+    text_column: shared.TextColumns = None,
+    feature_column: shared.FeatureColumns = None,
     label_column: shared.Column = None,
     vector_column: shared.Column = None,
     encoding: shared.Encoding = None,
@@ -56,7 +57,9 @@ def compare(
 
     settings = shared.settings_from(config, pairs, shared.model_flags(encoder, model, None, None))
     plan = _plan(learners, schedules, None, seeds, points=10, curve_examples=1000)
-    columns = Columns(text=text_column, label=label_column, vector=vector_column)
+    columns = Columns(
+        text=text_column, label=label_column, vector=vector_column, features=feature_column
+    )
     split = load(file, columns, limit or (_IMAGES if file.is_dir() else _ROWS), model, encoding)
     train, test = (Part.of(*zip(*part, strict=True)) for part in (split.train, split.test))
     terminal.say(

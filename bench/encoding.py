@@ -25,7 +25,8 @@ _CHUNK = 256
 def encode(data: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any]]:
     """Give the set with its vectors, and the description of the encoder that made them."""
     fitting = _fitting(data, settings.encoder)
-    encoder = open_encoder(settings.model_copy(update={"encoder": fitting}))
+    keys_only = fitting.model_copy(update={"views": False})
+    encoder = open_encoder(settings.model_copy(update={"encoder": keys_only}))
     kind = InputReader(fitting, settings.limits).kind
     train, test = (
         replace(part, vectors=_vectors(part, data.name, encoder, kind))
@@ -66,6 +67,8 @@ def _vectors(part: Part, name: str, encoder: Encoder, kind: InputKind) -> NDArra
                 values = part.inputs[at : at + _CHUNK]
                 if kind.is_file:
                     values = [kind.value_of(_as_file(value)) for value in values]
+                else:
+                    values = [kind.value_of(value.encode()) for value in values]
                 vectors[at : at + _CHUNK] = encoder.encode(values).numpy()
         with replacing(path) as file:
             np.save(file, vectors)

@@ -9,6 +9,10 @@ from typing import Any
 from ..daemon.calls import Calls, Message, Reply
 from ..daemon.settings import Settings
 from .errors import BenchError
+from .storage import fingerprint
+
+_CACHED_TEXTS = 50_000
+_caches: dict[str, Any] = {}
 
 
 def open_engine(folder: Path, options: dict[str, Any]) -> Calls:
@@ -23,6 +27,18 @@ def scratch_engine(options: dict[str, Any], settings: Settings) -> Iterator[Call
     own = settings.model_dump(include={"device", "threads"}) | {"metrics": {"sample_rate": 0}}
     with tempfile.TemporaryDirectory() as name, open_engine(Path(name), options | own) as engine:
         yield engine
+
+
+def share_encodings(engine: Calls) -> None:
+    """Give an engine the cache of every earlier one with the same text encoder."""
+    from ..daemon.engine import Engine
+    from ..models.encoders.cache import KeyCache
+    from ..models.encoders.text import TextEncoder
+
+    assert isinstance(engine, Engine) and engine._runtime is not None
+    if isinstance(encoder := engine._runtime.model.encoder, TextEncoder):
+        name = fingerprint([encoder.description, encoder.precision])
+        encoder.cache = _caches.setdefault(name, KeyCache[str](_CACHED_TEXTS, str.encode))
 
 
 def learn_all(engine: Calls, events: Iterable[Message]) -> None:

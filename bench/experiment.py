@@ -1,7 +1,7 @@
 """Runs every learner on every schedule and seed, keeping each result so that it can resume."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -50,15 +50,20 @@ class Experiment:
     """A plan on one data set. Results that `out` holds for the same settings are used again."""
 
     def __init__(self, data: Dataset, plan: Plan, settings: Settings, out: Path) -> None:
+        plan = replace(plan, contenders=[each.on(data) for each in plan.contenders])
         self._plan, self._settings, self._kept = plan, settings, out / "runs"
         self._content = fingerprint(
-            [[part.digest, part.labels, part.origins] for part in (data.train, data.test)]
+            [
+                [part.digest, part.labels, part.origins, part.features]
+                for part in (data.train, data.test)
+            ]
         )
-        self._data, self._encoder = data, dict[str, Any]()
+        self._data = self._encoded = data
+        self._encoder = dict[str, Any]()
         if any(contender.reads == "vectors" for contender in plan.contenders):
             from .encoding import encode
 
-            self._data, self._encoder = encode(data, settings)
+            self._encoded, self._encoder = encode(data, settings)
         self._probe = spread(data.test.labels)[: plan.curve_examples]
         self._bar = progress_bar()
 
@@ -83,9 +88,11 @@ class Experiment:
         trials: list[Trial],
         advance: Callable[[float], None],
     ) -> Run:
-        data = self._data
+        data = self._data_for(contender)
         stream = schedule.stream(data.train, seed)
-        points = self._plan.points_of.get(contender.name, self._plan.points)
+        points = self._plan.points_of.get(
+            contender.name, 1 if contender.offline else self._plan.points
+        )
         pauses = stops(len(stream), points, self._settings.learner.batch_size or BATCH)
 
         kept = True
@@ -118,11 +125,12 @@ class Experiment:
         candidates = contender.candidates(self._settings)
         if len(candidates) == 1:
             return candidates[0], []
-        train, held = _hold_out(self._data.train)
+        whole = self._data_for(contender).train
+        train, held = _hold_out(whole)
         stream = schedule.stream(train, seed=0)
 
         def attempt(options: Options) -> Trial:
-            with contender.start(options, self._data.train, 0, self._settings) as model:
+            with contender.start(options, whole, 0, self._settings) as model:
                 score = measure(model, train, held, stream, [len(stream)], np.arange(len(held)))
             return Trial(options=options, accuracy=score.accuracy)
 
@@ -134,6 +142,9 @@ class Experiment:
             self._bar.advance(task)
         self._bar.remove_task(task)
         return max(trials, key=lambda trial: trial.accuracy).options, trials
+
+    def _data_for(self, contender: Contender) -> Dataset:
+        return self._encoded if contender.reads == "vectors" else self._data
 
     def _key(self, contender: Contender, schedule: Schedule, options: Options) -> object:
         return {

@@ -1,7 +1,8 @@
 """Measures what follows the first label: rare and wrong labels, confidence, abstention, review."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from ..daemon.calls import Calls, Reply
 from ..daemon.settings import Settings
 from .datasets import Dataset, Part
-from .engines import scratch_engine
+from .engines import learn_all, predict_all, scratch_engine, share_encodings
 
 Figures = dict[str, float]
 
@@ -19,23 +20,28 @@ NOISE = 0.2
 ROUND = 50  # labels given between two looks at the review queue
 _SUSPECTS = 500
 _BINS = 15
+_SMALL, _CATCH_ALL = 8, 500
 
 
-def vector_engine(part: Part, settings: Settings) -> AbstractContextManager[Calls]:
-    assert part.vectors is not None
-    encoder = {"encoder": {"kind": "vector", "dimensions": part.vectors.shape[1]}}
-    return scratch_engine(settings.model_dump(include={"learner", "memory"}) | encoder, settings)
+@contextmanager
+def engine_for(part: Part, settings: Settings) -> Iterator[Calls]:
+    """Open an empty engine for a part's vectors; or for its texts, which are encoded only once."""
+    options = settings.model_dump(include={"encoder", "learner", "memory"})
+    if part.vectors is not None:
+        options["encoder"] = {"kind": "vector", "dimensions": part.vectors.shape[1]}
+    with scratch_engine(options, settings) as engine:
+        share_encodings(engine)
+        yield engine
 
 
 def teach(engine: Calls, part: Part, labels: Sequence[str | None], rows: Sequence[int]) -> None:
-    assert part.vectors is not None
-    engine.learn({"id": row, "vector": part.vectors[row], "label": labels[row]} for row in rows)
+    messages = part.messages()
+    learn_all(engine, (messages[row] | {"id": row, "label": labels[row]} for row in rows))
     engine.settle()
 
 
 def ask(engine: Calls, part: Part) -> list[Reply]:
-    assert part.vectors is not None
-    return engine.predict([{"vector": vector} for vector in part.vectors], top_k=1)
+    return predict_all(engine, part.messages(), top_k=1)
 
 
 def hits_of(replies: list[Reply], part: Part) -> NDArray[np.bool_]:
@@ -49,7 +55,7 @@ def calibration_error(confidences: NDArray[np.float64], hits: NDArray[np.bool_])
 
 
 def clean(data: Dataset, settings: Settings, unfamiliar: Part | None = None) -> Figures:
-    with vector_engine(data.train, settings) as engine:
+    with engine_for(data.train, settings) as engine:
         teach(engine, data.train, data.train.labels, range(len(data.train)))
         return figures_of(engine, data.test, unfamiliar)
 
@@ -75,7 +81,7 @@ def rare(data: Dataset, settings: Settings, seed: int) -> Figures:
     late = generator.choice(np.unique(labels), RARE_LABELS, replace=False)
     few = [generator.permutation(np.flatnonzero(labels == each))[:RARE_EXAMPLES] for each in late]
     hits = []
-    with vector_engine(data.train, settings) as engine:
+    with engine_for(data.train, settings) as engine:
         for rows in (np.flatnonzero(~np.isin(labels, late)), np.concatenate(few)):
             teach(engine, data.train, data.train.labels, rows.tolist())
             hits.append(hits_of(ask(engine, data.test), data.test))
@@ -88,11 +94,40 @@ def rare(data: Dataset, settings: Settings, seed: int) -> Figures:
     }
 
 
+def catch_all(data: Dataset, settings: Settings, seed: int) -> Figures:
+    """Measure a few small labels beside a large one, which is drawn from all the others."""
+    generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
+    small = generator.choice(np.unique(labels), _SMALL, replace=False)
+    rows = [generator.permutation(np.flatnonzero(labels == each))[:_SMALL] for each in small]
+    rows.append(generator.permutation(np.flatnonzero(~np.isin(labels, small)))[:_CATCH_ALL])
+    is_small = np.isin(data.test.labels, small)
+    test = replace(data.test, labels=np.where(is_small, data.test.labels, "(other)").tolist())
+    with engine_for(data.train, settings) as engine:
+        merged = np.where(np.isin(labels, small), labels, "(other)").tolist()
+        teach(engine, data.train, merged, np.concatenate(rows).tolist())
+        hits = hits_of(ask(engine, test), test)
+    return {
+        f"accuracy of {_SMALL} labels of {_SMALL} examples": hits[is_small].mean(),
+        f"accuracy of a catch-all of {_CATCH_ALL} beside them": hits[~is_small].mean(),
+    }
+
+
+def names_only(data: Dataset, settings: Settings) -> Figures:
+    """Measure the first day, when each label's one example is its own name."""
+    labels = sorted(set(data.train.labels))
+    names = Part([label.replace("_", " ") for label in labels], labels)
+    with engine_for(names, settings) as engine:
+        teach(engine, names, labels, range(len(labels)))
+        return {
+            "accuracy from the labels' names": hits_of(ask(engine, data.test), data.test).mean()
+        }
+
+
 def noisy(data: Dataset, settings: Settings, seed: int) -> Figures:
     generator, labels = np.random.default_rng(seed), np.array(data.train.labels)
     spoiled = generator.choice(len(labels), round(NOISE * len(labels)), replace=False)
     labels[spoiled] = generator.choice(np.unique(labels), len(spoiled))
-    with vector_engine(data.train, settings) as engine:
+    with engine_for(data.train, settings) as engine:
         teach(engine, data.train, labels.tolist(), range(len(labels)))
         accuracy = hits_of(ask(engine, data.test), data.test).mean()
         suspects = engine.review(_SUSPECTS, "suspect")["suspect"]
@@ -109,7 +144,7 @@ def labeling(
     """Measure labelling from nothing. After a first random round, the queue or chance picks."""
     order = np.random.default_rng(seed).permutation(len(data.train)).tolist()
     figures = {}
-    with vector_engine(data.train, settings) as engine:
+    with engine_for(data.train, settings) as engine:
         teach(engine, data.train, [None] * len(order), order)
         for spent in range(ROUND, max(stops) + 1, ROUND):
             rows = order[spent - ROUND : spent]

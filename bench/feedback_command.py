@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,6 @@ from . import options
 from .errors import DataError
 
 if TYPE_CHECKING:
-    from ..daemon.settings import Settings
     from .datasets import Dataset, Part
 
 Runs = list[tuple[str, Callable[[], dict[str, float]]]]
@@ -29,14 +27,16 @@ def feedback(
     from . import feedback as measures
 
     settings = shared.settings_from(config, pairs, {})
-    banking, clinc, unfamiliar = _intents(settings)
+    banking, clinc, unfamiliar = _intents()
     runs: Runs = [
         (clinc.name, partial(measures.clean, clinc, settings, unfamiliar)),
         (banking.name, partial(measures.clean, banking, settings)),
+        *((data.name, partial(measures.names_only, data, settings)) for data in (banking, clinc)),
     ]
     for seed in range(seeds):
         given = (banking, settings, seed)
         runs += [
+            (clinc.name, partial(measures.catch_all, clinc, settings, seed)),
             (banking.name, partial(measures.rare, *given)),
             (banking.name, partial(measures.noisy, *given)),
             (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=False)),
@@ -52,7 +52,7 @@ def unlabeled(
     from .unlabeled import few_labels, foreign
 
     settings = shared.settings_from(config, pairs, {})
-    banking, clinc, unfamiliar = _intents(settings)
+    banking, clinc, unfamiliar = _intents()
     runs: Runs = []
     for data, other, strangers in ((banking, clinc, None), (clinc, banking, unfamiliar)):
         runs += [(data.name, partial(few_labels, data, settings, seed)) for seed in range(seeds)]
@@ -60,13 +60,11 @@ def unlabeled(
     _report(runs)
 
 
-def _intents(settings: "Settings") -> tuple["Dataset", "Dataset", "Part"]:
-    """Give banking77, clinc150 and its out-of-scope queries, encoded."""
+def _intents() -> tuple["Dataset", "Dataset", "Part"]:
+    """Give banking77, clinc150 and its out-of-scope queries."""
     from .datasets import load
-    from .encoding import encode
 
-    banking, clinc = (encode(load(name), settings)[0] for name in ("banking77", "clinc150"))
-    return banking, clinc, encode(replace(clinc, test=_out_of_scope()), settings)[0].test
+    return load("banking77"), load("clinc150"), _out_of_scope()
 
 
 def _report(runs: Runs) -> None:

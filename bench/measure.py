@@ -35,14 +35,16 @@ def measure(
             learned.update(examples.labels)
             advance(len(examples) / len(stream))
         if stop < len(stream):
-            curve.append(_point(stop, sample, _marks(model, sample), learned))
+            curve.append(_point(stop, sample, _marks(model.predict(sample), sample), learned))
     learning += _seconds(model.settle)
     started = time.perf_counter()
-    marks = _marks(model, test)
+    answers = model.predict(test)
     predicting = time.perf_counter() - started
+    marks = _marks(answers, test)
     curve.append(_point(len(stream), sample, np.array(marks)[probe].tolist(), learned))
     return Score(
         accuracy=fmean(marks),
+        macro_f1=macro_f1(answers, test.labels),
         per_class=_by_label(test, marks),
         learned=dict(sorted(learned.items())),
         curve=curve,
@@ -51,9 +53,20 @@ def measure(
     )
 
 
-def _marks(model: Model, test: Part) -> list[float]:
+def macro_f1(answers: Sequence[str | None], truths: Sequence[str]) -> float:
+    """Give the mean F1 of the labels that are tested.
+
+    >>> round(macro_f1(["a", "a", "b"], ["a", "b", "b"]), 3)
+    0.667
+    """
+    given, true = Counter(answers), Counter(truths)
+    right = Counter(truth for a, truth in zip(answers, truths, strict=True) if a == truth)
+    return fmean(2 * right[label] / (given[label] + true[label]) for label in true)
+
+
+def _marks(answers: Sequence[str | None], test: Part) -> list[float]:
     """Mark each answer from 0 to 1, even where the learner would abstain."""
-    return [float(a == label) for a, label in zip(model.predict(test), test.labels, strict=True)]
+    return [float(a == label) for a, label in zip(answers, test.labels, strict=True)]
 
 
 def _point(examples: int, sample: Part, marks: list[float], learned: Counter[str]) -> Point:

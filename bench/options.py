@@ -11,7 +11,8 @@ from .errors import BenchError
 Learners = Annotated[
     str,
     Option(
-        help="With commas: ridge, knn, ensemble, tanh, softmax, vw-words, vw-vectors, river-nb."
+        help="With commas: ridge, knn, ensemble, tanh, softmax, vw-words, vw-vectors, river-nb,"
+        " tfidf-svm, fine-tuned."
     ),
 ]
 Schedules = Annotated[

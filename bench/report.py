@@ -22,10 +22,10 @@ from .storage import replacing
 
 _PACKAGES = (
     *("everlearn", "torch", "transformers", "numpy"),
-    *("faiss-gpu", "faiss-cpu", "vowpalwabbit", "river"),
+    *("faiss-gpu", "faiss-cpu", "vowpalwabbit", "river", "scikit-learn"),
     *("sentence-transformers", "onnxruntime", "numba", "kafka-python"),
 )
-_FIGURES = ("accuracy", "forgetting", "rare_accuracy")
+_FIGURES = ("accuracy", "macro_f1", "forgetting", "rare_accuracy")
 
 
 def write_json(runs: Sequence[Run], settings: Settings, path: Path) -> None:
@@ -52,7 +52,8 @@ def write_report(settings: Settings, path: Path, **results: Any) -> None:
 
 def tables(runs: Sequence[Run]) -> Iterable[Table]:
     """Make a table for each data set and schedule, with the most accurate learner first."""
-    headers = ["learner", "accuracy %", "forgetting", "rare labels %", "learned/s", "answered/s"]
+    headers = ["learner", "accuracy %", "macro-F1", "forgetting", "rare labels %"]
+    headers += ["learned/s", "answered/s"]
     for (data, schedule), learners in grouped(runs).items():
         ranked = sorted(learners.items(), key=lambda item: -sum(run.accuracy for run in item[1]))
         rows = [

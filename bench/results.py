@@ -20,6 +20,7 @@ class Point(BaseModel):
 
 class Score(BaseModel):
     accuracy: float  # at the end, on the whole test set
+    macro_f1: float  # the mean of the tested labels' F1
     per_class: dict[str, float]
     learned: dict[str, int]  # how many examples of each label the stream had
     curve: list[Point]

@@ -1,12 +1,10 @@
 """Measures what `ridge` gains from unlabelled examples, and what foreign ones cost it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..daemon.settings import Settings
 from .datasets import Dataset, Part
-from .feedback import Figures, ask, figures_of, hits_of, teach, vector_engine
+from .feedback import Figures, ask, engine_for, figures_of, hits_of, teach
 
 FEW = 5
 
@@ -19,7 +17,7 @@ def few_labels(data: Dataset, settings: Settings, seed: int) -> Figures:
     ]
     known = np.concatenate(chosen)
     accuracies = []
-    with vector_engine(data.train, settings) as engine:
+    with engine_for(data.train, settings) as engine:
         for given, rows in (
             (data.train.labels, known),
             ([None] * len(labels), np.setdiff1d(np.arange(len(labels)), known)),
@@ -35,10 +33,9 @@ def few_labels(data: Dataset, settings: Settings, seed: int) -> Figures:
 
 def foreign(data: Dataset, other: Part, settings: Settings, unfamiliar: Part | None) -> Figures:
     """Measure with all labelled, after another set's inputs arrive unlabelled."""
-    assert data.train.vectors is not None and other.vectors is not None
-    both = replace(data.train, vectors=np.concatenate([data.train.vectors, other.vectors]))
+    both = Part.join([data.train, other])
     labels = [*data.train.labels, *[None] * len(other)]
-    with vector_engine(data.train, settings) as engine:
+    with engine_for(data.train, settings) as engine:
         teach(engine, both, labels, range(len(data.train)))
         before = hits_of(ask(engine, data.test), data.test).mean()
         teach(engine, both, labels, range(len(data.train), len(labels)))

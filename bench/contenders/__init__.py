@@ -6,11 +6,12 @@ from ...daemon.settings.learner import LEARNER_KINDS
 from ..errors import BenchError
 from .base import Contender
 from .bayes import NaiveBayes
+from .offline import FineTuned, Svm
 from .product import EngineLearner
 from .vowpal import VowpalVectors, VowpalWords
 
 PEERS: dict[str, Contender] = {
-    peer.name: peer for peer in (VowpalWords(), VowpalVectors(), NaiveBayes())
+    peer.name: peer for peer in (VowpalWords(), VowpalVectors(), NaiveBayes(), Svm(), FineTuned())
 }
 
 
@@ -26,4 +27,4 @@ def find(name: str) -> Contender:
 
 
 def installed(contender: Contender) -> bool:
-    return find_spec(contender.package) is not None
+    return find_spec(contender.package.replace("scikit-learn", "sklearn")) is not None

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 from ...daemon.settings import Settings
-from ..datasets import Part
+from ..datasets import Dataset, Part
 
 Options = dict[str, Any]
 
@@ -33,6 +33,11 @@ class Contender(ABC):
     name: str
     package: str
     reads: Literal["vectors", "text"]  # the encodings, or the examples' own inputs
+    offline = False  # whether it trains once, on all the examples, and so has no curve
+
+    def on(self, data: Dataset) -> "Contender":
+        """Give the form of it that suits a data set."""
+        return self
 
     @abstractmethod
     def candidates(self, settings: Settings) -> list[Options]:

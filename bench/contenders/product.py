@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 from ...daemon.calls import Calls
 from ...daemon.settings import Settings
-from ..datasets import Part
+from ..datasets import Dataset, Part
 from ..engines import learn_all, predict_all, scratch_engine
 from .base import Contender, Model, Options
 
@@ -16,13 +17,20 @@ _PARAMETRIC = ("ensemble", "tanh", "softmax")
 
 class EngineLearner(Contender):
     package = "everlearn"
-    reads = "vectors"
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, reads: Literal["vectors", "text"] = "vectors") -> None:
+        self.name, self.reads = name, reads
+
+    def on(self, data: Dataset) -> Contender:
+        """Give `ridge` the texts themselves, since it learns from more than their keys."""
+        return (
+            EngineLearner("ridge", "text") if (self.name, data.input) == ("ridge", "text") else self
+        )
 
     def candidates(self, settings: Settings) -> list[Options]:
         options = settings.model_dump(mode="json", include={"learner", "memory", "ledger"})
+        if self.reads == "text":
+            options["encoder"] = settings.encoder.model_dump(mode="json")
         options["learner"]["kind"] = self.name
         del options["learner"]["seed"]
         if self.name in _PARAMETRIC and "capacity" not in settings.memory.model_fields_set:
@@ -33,11 +41,9 @@ class EngineLearner(Contender):
     def start(
         self, options: Options, train: Part, seed: int, settings: Settings
     ) -> Iterator[Model]:
-        assert train.vectors is not None
-        given = options | {
-            "learner": options["learner"] | {"seed": seed},
-            "encoder": {"kind": "vector", "dimensions": train.vectors.shape[1]},
-        }
+        given = options | {"learner": options["learner"] | {"seed": seed}}
+        if train.vectors is not None:
+            given["encoder"] = {"kind": "vector", "dimensions": train.vectors.shape[1]}
         with scratch_engine(given, settings) as engine:
             yield _Running(engine)
 
@@ -48,13 +54,11 @@ class _Running(Model):
         self._ids = itertools.count()  # an example that is drawn twice is learned twice
 
     def learn(self, examples: Part) -> None:
-        assert examples.vectors is not None
-        rows = zip(examples.vectors, examples.labels, self._ids, strict=False)
-        learn_all(self._engine, ({"id": n, "vector": v, "label": label} for v, label, n in rows))
+        rows = zip(examples.messages(), examples.labels, self._ids, strict=False)
+        learn_all(self._engine, (each | {"id": n, "label": label} for each, label, n in rows))
 
     def predict(self, examples: Part) -> list[str | None]:
-        assert examples.vectors is not None
-        replies = predict_all(self._engine, [{"vector": v} for v in examples.vectors], top_k=1)
+        replies = predict_all(self._engine, examples.messages(), top_k=1)
         return [reply["label"] for reply in replies]
 
     def settle(self) -> None:

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from ...memory.ledger import Input
@@ -23,6 +25,7 @@ class Part:
     labels: Sequence[str]
     origins: Sequence[int] = ()  # in a joined set, the set that each example came from
     vectors: NDArray[np.float32] | None = field(default=None, repr=False)  # once encoded
+    features: Sequence[dict[str, Any] | None] = ()  # of each example, if any has them
 
     @classmethod
     def of(cls, inputs: Sequence[Input], labels: Sequence[str]) -> Self:
@@ -31,7 +34,19 @@ class Part:
             (each.payload or np.asarray(each.value)) if each.field == "image" else each.value
             for each in inputs
         ]
-        return cls(values, labels)
+        features = [orjson.loads(each.features or b"null") for each in inputs]
+        return cls(values, labels, features=features if any(features) else ())
+
+    @classmethod
+    def join(cls, parts: Sequence["Part"]) -> Self:
+        vectors = [part.vectors for part in parts if part.vectors is not None]
+        return cls(
+            [value for part in parts for value in part.inputs],
+            [label for part in parts for label in part.labels],
+            [origin for origin, part in enumerate(parts) for _ in part.labels],
+            np.concatenate(vectors) if vectors else None,
+            [each for part in parts for each in part.features or [None] * len(part)],
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,7 +59,13 @@ class Part:
             labels=[self.labels[row] for row in chosen],
             origins=[self.origins[row] for row in chosen] if self.origins else (),
             vectors=None if self.vectors is None else self.vectors[rows],
+            features=[self.features[row] for row in chosen] if self.features else (),
         )
+
+    def messages(self) -> list[dict[str, Any]]:
+        """Give each example's input and features: its vector once it is encoded, else its text."""
+        name, inputs = ("text", self.inputs) if self.vectors is None else ("vector", self.vectors)
+        return [{name: each, "features": f} for each, f in zip_longest(inputs, self.features)]
 
     @cached_property
     def digest(self) -> str:
@@ -71,15 +92,7 @@ def join(sets: Sequence[Dataset]) -> Dataset:
     if len({each.input for each in sets}) > 1:
         kinds = ", ".join(f"{each.name} ({each.input})" for each in sets)
         raise DataError(f"Sets with different kinds of input cannot be joined: {kinds}.")
-
-    def joined(parts: list[Part]) -> Part:
-        return Part(
-            [value for part in parts for value in part.inputs],
-            [label for part in parts for label in part.labels],
-            [origin for origin, part in enumerate(parts) for _ in part.labels],
-        )
-
-    train, test = joined([each.train for each in sets]), joined([each.test for each in sets])
+    train, test = Part.join([each.train for each in sets]), Part.join([each.test for each in sets])
     return Dataset("+".join(each.name for each in sets), sets[0].input, train, test)
 
 

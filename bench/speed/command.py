@@ -25,6 +25,7 @@ class Part(StrEnum):
     VECTORS = "vectors"
     LATENCY = "latency"
     SCALE = "scale"
+    GROWTH = "growth"
     IDLE = "idle"
 
 
@@ -42,6 +43,7 @@ def speed(
     sizes: Annotated[
         str, Option(help="The memories of the part scale, with commas.", rich_help_panel="Sizes")
     ] = "100000,1000000",
+    most_texts: Annotated[int, _size("How many texts the part growth ends at.", 10)] = 100_000,
     idle_seconds: Annotated[int, _size("How long the idle daemon is watched.")] = 20,
     peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
     kafka: Annotated[
@@ -57,7 +59,7 @@ def speed(
     flags = {"device": device, "threads": threads}
     named = _named(pairs or []) | {name: value for name, value in flags.items() if value}
 
-    from . import idle, latency, report, scale, text
+    from . import growth, idle, latency, report, scale, text
     from . import vectors as vector_part
     from .corpus import Corpus
     from .trial import Trial
@@ -68,6 +70,7 @@ def speed(
         Part.VECTORS: lambda: vector_part.measure(trial, vectors, kafka),
         Part.LATENCY: lambda: latency.measure(trial, Corpus(data, texts), queries, slow_queries),
         Part.SCALE: lambda: scale.measure(trial, memories, queries),
+        Part.GROWTH: lambda: growth.measure(trial, Corpus(data, texts), most_texts),
         Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
     }
     terminal.say(report.describe(trial))

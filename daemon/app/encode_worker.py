@@ -15,6 +15,7 @@ from ..kafka.encoding.worker import EncodeWorker
 from ..model.encoders import open_encoder
 from ..model.keys import KeyMaker
 from ..observe.metrics import Metrics
+from ..protocol.inputs import InputReader
 from ..runtime.process import tune_process
 from ..runtime.supervisor import Supervisor
 from ..settings import Settings
@@ -39,7 +40,11 @@ def encode(settings: Settings) -> None:
         metrics, supervisor = _metrics(), Supervisor(server.stop)
         metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
         watermarks = Watermarks(clients, reads, metrics)
-        identity, keys = encoder.description["identity"], KeyMaker(encoder, metrics).of_examples
+        kind = InputReader(settings.encoder, settings.limits).kind
+        identity, keys = (
+            encoder.description["identity"],
+            KeyMaker(encoder, metrics, kind).of_examples,
+        )
         worker = EncodeWorker(settings, identity, keys, metrics, watermarks, clients)
         threads: list[threading.Thread] = []
 

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from ...memory.errors import StateError
-from ...memory.folder.state_folder import StateFolder, has_state
+from ...memory.folder.state_folder import StateFolder, has_state, same_keys
 from ...memory.job import Need
 from ...memory.keys import Keys
 from ...memory.ledger import Kind, Ledger
@@ -57,9 +57,10 @@ def _contents(folder: Path) -> list[Path]:
 def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Progress) -> None:
     assert old.encoder is not None
     kind = InputReader(settings.encoder, settings.limits).kind
-    encoder = open_encoder(settings, old.encoder)
-    same_keys = encoder.description["identity"] == old.encoder["identity"]
-    if not same_keys and (kind.is_numeric or old.encoder["kind"] not in kind.encoders):
+    # Only the revision is kept, so a folder of format 1 gains what a new one would have.
+    encoder = open_encoder(settings, old.encoder | {"views": old.encoder.get("views", True)})
+    keeps_keys = same_keys(encoder.description, old.encoder)
+    if not keeps_keys and (kind.is_numeric or old.encoder["kind"] not in kind.encoders):
         raise StateError(
             f"The examples in {old.path} are for the {old.encoder['kind']} encoder, and cannot be"
             f" encoded by this {settings.encoder.kind} encoder."
@@ -69,7 +70,7 @@ def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Prog
             source.execute("VACUUM INTO ?", [str(new.ledger_path)])
     except sqlite3.Error as error:
         raise StateError(f"The ledger cannot be copied to {new.path}: {error}.") from error
-    if not same_keys:
+    if not keeps_keys:
         with closing(Ledger(new.ledger_path)) as ledger:
             _encode_again(ledger, kind, encoder, progress)
     new.bind(encoder.description)  # last, so that a half-made folder never opens
@@ -81,7 +82,8 @@ def _encode_again(ledger: Ledger, kind: InputKind, encoder: Encoder, progress: P
     for start in range(0, len(numbers), chunk):
         payloads = ledger.payloads(numbers[start : start + chunk])
         values = [kind.value_of(payload) for payload in payloads.values()]
-        keys = Keys.round(encoder.encode(values).numpy()).split()
+        keys = Keys.round(encoder.encode(values).numpy(), encoder.dimensions).split()
+        features = ledger.features(list(payloads))
         with ledger.transaction():
-            ledger.write_inputs(zip(payloads, keys, payloads.values(), strict=True))
+            ledger.write_inputs(list(zip(payloads, keys, payloads.values(), features, strict=True)))
         progress(start + len(payloads), len(numbers))

@@ -95,7 +95,7 @@ def demo(
     ] = None,
     limit: Annotated[int, Option(min=10, help="Sample this many from a larger file.")] = 4000,
     model: options.Model = None,
-    text_column: options.Column = None,
+    text_column: options.TextColumns = None,
     label_column: options.Column = None,
     vector_column: options.Column = None,
     encoding: options.Encoding = None,

@@ -39,7 +39,8 @@ def learn(
     ] = None,
     config: options.Config = None,
     as_json: options.Json = False,
-    text_column: options.Column = None,
+    text_column: options.TextColumns = None,
+    feature_column: options.FeatureColumns = None,
     label_column: options.Column = None,
     id_column: options.Column = None,
     subject_column: options.Column = None,
@@ -47,7 +48,9 @@ def learn(
     encoding: options.Encoding = None,
 ) -> None:
     """Send a file of examples or other events. Exits with 1 if any row is rejected."""
-    columns = Columns(text_column, label_column, id_column, subject_column, vector_column)
+    columns = Columns(
+        text_column, label_column, id_column, subject_column, vector_column, feature_column
+    )
     total: Reply = {"accepted": 0, "rejected": [], "warnings": []}
     with ExitStack() as stack:
         send = (

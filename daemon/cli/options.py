@@ -29,6 +29,14 @@ Encoding = Annotated[str | None, Option(help="The file's text encoding, such as 
 Column = Annotated[
     str | None, Option(help="The file's name for this column.", rich_help_panel="Columns")
 ]
+TextColumns = Annotated[
+    list[str] | None,
+    Option(help="The column of the text. Repeat it to join several.", rich_help_panel="Columns"),
+]
+FeatureColumns = Annotated[
+    list[str] | None,
+    Option(help="A column to learn from beside the input. Repeat it.", rich_help_panel="Columns"),
+]
 
 
 def settings_from(

@@ -24,7 +24,9 @@ def predict(
         str | None, Option(help="For question answering: the passage that the texts ask about.")
     ] = None,
     top_k: Annotated[int, Option(help="How many labels to score.")] = 3,
-    explain: Annotated[bool, Option(help="Show the nearest stored examples.")] = False,
+    explain: Annotated[
+        bool, Option(help="Show the telling words, and the nearest examples.")
+    ] = False,
     adapt: Annotated[bool, Option(help="Adapt to the input's neighbours.")] = True,
     request_id: Annotated[str | None, Option("--id", help="The id of a single text.")] = None,
     remember: Annotated[bool, Option(help="Keep the input, for a label to score later.")] = False,
@@ -32,7 +34,8 @@ def predict(
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
-    text_column: options.Column = None,
+    text_column: options.TextColumns = None,
+    feature_column: options.FeatureColumns = None,
     id_column: options.Column = None,
     vector_column: options.Column = None,
     encoding: options.Encoding = None,
@@ -43,7 +46,9 @@ def predict(
     if request_id and len(texts or []) != 1:
         raise typer.BadParameter("--id goes with a single text")
     if file:
-        columns = Columns(text=text_column, id=id_column, vector=vector_column)
+        columns = Columns(
+            text=text_column, id=id_column, vector=vector_column, features=feature_column
+        )
         rows = read_rows(file, columns, ignore_label=True, encoding=encoding)
     else:
         field, about = ("text", {}) if context is None else ("question", {"context": context})
@@ -103,6 +108,9 @@ def _show(client: Client, reply: Reply, name: str | None) -> None:
     say(f"{prefix}{reply['label']}  {percent(reply['confidence'])}{note}{cut}")
     for score in [] if name else reply["scores"][1:]:
         say(f"  or {score['label']}  {percent(score['probability'])}")
+    reasons = [each["word"] for each in reply.get("words", [])]
+    if reasons := reasons + [f"{f['name']}={f['value']}" for f in reply.get("features", [])]:
+        say(f"  because of  {', '.join(reasons)}")
     for neighbor in reply.get("neighbors", []):
         text = (client.example(neighbor["id"]) or {}).get("text", "")[:100]
         say(f"  near {neighbor['similarity']:.2f}  {neighbor['label']}  {neighbor['id']}  {text}")

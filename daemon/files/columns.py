@@ -12,7 +12,8 @@ from .rows import Columns, FileError
 log = logging.getLogger(__name__)
 
 INPUTS = tuple(KINDS)
-FIELDS = ("id", *INPUTS, "label", "subject", "op", "to", "question", "answer")
+FIELDS = ("id", *INPUTS, "label", "subject", "op", "to", "question", "answer", "features")
+_FLAGGED = ("text", "label", "id", "subject", "vector")
 QUESTION_FIELDS = {"context", "question", "answer"}
 _SYNONYMS = {
     "text": ("message", "sentence", "utterance", "body"),
@@ -26,6 +27,10 @@ _NAMES_SHOWN = 20
 def normalize(name: str) -> str:
     """Give the form in which names are compared: case, spacing and underscores do not count."""
     return _SEPARATORS.sub(" ", unicodedata.normalize("NFKC", name)).strip().casefold()
+
+
+def flag_of(field: str) -> str:
+    return f"--{field.split()[0].removesuffix('s')}-column"
 
 
 def listing(names: Iterable[str]) -> str:
@@ -45,7 +50,7 @@ class Selection:
     @property
     def chosen(self) -> dict[str, str]:
         """Give the fields that the caller decided, with their columns ("" for none)."""
-        chosen = {field: name for field, name in vars(self.columns).items() if name is not None}
+        chosen = self.columns.named
         return chosen | {"label": ""} if self.ignore_label else chosen
 
     def count_known(self, names: Iterable[str]) -> int:
@@ -102,7 +107,7 @@ class Selection:
                 flag = f"Choose one with --{field}-column, or keep"
                 raise FileError(
                     f"the {field} could be in any of {listing(names[i] for i in found)}. "
-                    f"{flag if hasattr(self.columns, field) else 'Keep'} only one of them."
+                    f"{flag if field in _FLAGGED else 'Keep'} only one of them."
                 )
             if found:
                 places[field] = found[0]
@@ -124,7 +129,7 @@ class Selection:
             return
         remedy = "Name it with --text-column (or --vector-column)"
         if "id" in places and not places.keys().isdisjoint(("label", "answer")):
-            if len(_named(names)) <= 2 or self.columns.text == "":
+            if len(_named(names)) <= 2 or self.chosen.get("text") == "":
                 return
             remedy += ", or pass --text-column '' if the rows only label earlier examples"
         elif not places:
@@ -150,7 +155,7 @@ def _chosen_place(names: Sequence[str], field: str, wanted: str) -> int:
     found = found or [i for i, name in enumerate(names) if normalize(name) == normalize(wanted)]
     if not found:
         raise FileError(
-            f"--{field}-column names {wanted!r}, which is not among {listing(names)}. "
+            f"{flag_of(field)} names {wanted!r}, which is not among {listing(names)}. "
             "Choose one of those."
         )
     if len(found) > 1:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from .columns import Selection, listing
+from .columns import Selection, flag_of, listing
 from .decoding import has_bad_bytes
 from .rows import FileError, Row
 
@@ -106,7 +106,7 @@ def _base64(data: BinaryIO) -> str:
 def _refuse_columns(selection: Selection) -> None:
     for field, name in selection.chosen.items():
         if name:
-            raise FileError(f"images have no columns. Leave out --{field}-column.")
+            raise FileError(f"images have no columns. Leave out {flag_of(field)}.")
 
 
 def _check_labels(paths: list[Path], needed: bool) -> None:

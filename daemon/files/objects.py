@@ -138,7 +138,7 @@ def _document(text: TextIO, selection: Selection) -> list[Any]:
         return value
     if not isinstance(value, dict):
         return [value]
-    marks = {*INPUTS, "op", normalize(selection.columns.text or "text")}
+    marks = {*INPUTS, "op", normalize(selection.chosen.get("text") or "text")}
     if not marks.isdisjoint(map(normalize, value)):
         return [value]
     arrays = [

@@ -47,7 +47,7 @@ def read_rows(
     """
     name = "standard input" if str(path) == "-" else str(path)
     selection = Selection(columns, need_label, ignore_label)
-    empty = True
+    empty, has_groups = True, any(" " in field for field in columns.named)
     try:
         with ExitStack() as stack:
             is_folder = str(path) != "-" and path.is_dir()
@@ -58,6 +58,8 @@ def read_rows(
             )
             for row in rows:
                 empty = False
+                if has_groups:
+                    columns.gather(row.fields)
                 yield row
         if empty:
             raise FileError("there are no rows to read. Add at least one example.")

@@ -107,9 +107,10 @@ def _value(field: str, cell: Any) -> Any:
         return cell
     if has_bad_bytes(cell):
         return Unreadable(BAD_BYTES)
-    if field != "vector":
+    if field not in ("vector", "features"):
         return cell
     try:
         return orjson.loads(cell)
     except orjson.JSONDecodeError:
-        return Unreadable("the vector cell is not a JSON array. Write it as [0.1, 0.2].")
+        problem = Unreadable("the vector cell is not a JSON array. Write it as [0.1, 0.2].")
+        return problem if field == "vector" else cell

@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import orjson
 from more_itertools import chunked
 
 from ...memory.index import Neighbors
 from ...memory.keys import Keys
-from ...memory.ledger import Record, Stored
+from ...memory.ledger import Ledger, Record, Stored
 from ...models.learners.base import Learner, Queries
 from ..calls import Reply
 from ..observe.metrics import Metrics
+from ..protocol.inputs.base import InputKind
 from ..protocol.parser import Request
 from ..protocol.tasks.base import Lookup, Task
 
@@ -31,7 +33,7 @@ class Answerer:
         for adapt in (True, False):
             for chunk in chunked((n for n, r in enumerate(requests) if r.adapt == adapt), _CHUNK):
                 asked = [requests[row] for row in chunk]
-                queries = Queries(keys.take(np.array(chunk)), [each.input.value for each in asked])
+                queries = Queries.of(keys.take(np.array(chunk)), [each.input for each in asked])
                 replies.update(zip(chunk, self._answer(asked, queries, adapt), strict=True))
         return [replies[row] for row in range(len(requests))]
 
@@ -45,10 +47,10 @@ class Answerer:
 
     def look_up(self, stored: Sequence[Stored | Record]) -> Lookup:
         """Make queries of a few examples of the ledger, and find their neighbours."""
-        keys = Keys.stack([each.key for each in stored if each.key], self._memory.dimensions)
-        numbers = [each.number for each in stored] if self._learner.needs_inputs else []
-        values = [content.value for content in self._memory.contents(numbers)]
-        return self._search(Queries(keys, values))
+        memory, numbers = self._memory, [each.number for each in stored]
+        contents = memory.contents(numbers if self._learner.needs_inputs else [])
+        values, features = [each.value for each in contents], memory.ledger.features(numbers)
+        return self._search(Queries(memory.keys_of(stored), values, features))
 
     def _search(self, queries: Queries) -> Lookup:
         with self._metrics.time("search"):
@@ -63,6 +65,8 @@ class Answerer:
         for row, (request, reply) in enumerate(zip(requests, replies, strict=True)):
             if request.explain:
                 reply["neighbors"] = self._explain(lookup.near, row)
+                if label := reply.get("label"):
+                    reply |= self._learner.explain(queries, row, label)
             if adapt and self._learner.adapts_slowly and "adapted" in reply:
                 outcome = "adapted" if reply["adapted"] else "unadapted"
                 self._metrics.adaptations.labels(outcome).inc()
@@ -78,3 +82,9 @@ class Answerer:
                 numbers, near.similarities[row].clamp(-1, 1).tolist(), strict=False
             )
         ]
+
+
+def shown(ledger: Ledger, kind: InputKind, number: int, payload: bytes) -> Reply:
+    """Give a stored example's input and features, as a person is shown them."""
+    (features,) = ledger.features([number])
+    return kind.show(payload) | ({"features": orjson.loads(features)} if features else {})

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...models.device import choose_device, set_threads
-from ...models.encoders.base import Encoder
+from ...models.encoders.base import Encoder, identity_of
 from ...models.encoders.question import QuestionEncoder
 from ...models.encoders.vector import VectorEncoder
 from ..errors import SettingsError
@@ -34,19 +34,16 @@ def open_encoder(settings: Settings, recorded: dict[str, Any] | None = None) -> 
 def build_encoder(
     settings: EncoderSettings, device: torch.device, recorded: dict[str, Any] | None = None
 ) -> Encoder:
-    """Build an encoder. The revision of `recorded`, the state folder's, holds unless one is set."""
+    """Build an encoder. Where the settings are silent, it keeps to `recorded`, a state folder's."""
     speed = settings.model_dump(include={"precision", "cache_size"})
     match settings.kind:
         case "vector":
             assert settings.dimensions is not None
             return VectorEncoder(settings.dimensions)
         case "text":
-            from ...models.encoders.text import TextEncoder
-
-            snapshot = _fetch(settings.model or TEXT_MODEL, settings.revision, recorded)
-            return TextEncoder(snapshot, device, settings.pooling, settings.max_length, **speed)
+            return _text_encoder(settings, device, recorded)
         case "question":
-            text = settings.model_copy(update={"kind": "text"})
+            text = settings.model_copy(update={"kind": "text", "views": False})
             return QuestionEncoder(build_encoder(text, device, recorded))
         case "image":
             from ...models.encoders.image import ImageEncoder
@@ -75,6 +72,32 @@ def build_encoder(
                     " Leave EVERLEARN_ENCODER__RESOLUTION unset."
                 )
             return VaeEncoder(Path(settings.model), device)
+
+
+def _text_encoder(
+    settings: EncoderSettings, device: torch.device, recorded: dict[str, Any] | None
+) -> Encoder:
+    from ...models.encoders.text import TextEncoder
+
+    snapshot = _fetch(settings.model or TEXT_MODEL, settings.revision, recorded)
+    options = settings.model_dump(
+        include={"pooling", "max_length", "precision", "cache_size", "prompt"}
+    )
+    views = recorded is None or bool(recorded.get("views"))
+    format_1 = recorded is not None and "views" not in recorded and not settings.views
+    encoder = TextEncoder(
+        snapshot,
+        device,
+        views=views if settings.views is None else settings.views,
+        format_1=format_1,
+        **options,
+    )
+    if settings.clean:  # the input's kind cleans the text, but the keys are then other keys
+        identity = identity_of([], settings.clean, encoder.description["identity"])
+        encoder.description |= {"clean": settings.clean, "identity": identity}
+    if format_1 and settings.kind == "text" and settings.views is None:
+        log.info("These keys have no layer views. `everlearn rebuild` adds them.")
+    return encoder
 
 
 def _fetch(name: str, revision: str | None, recorded: dict[str, Any] | None) -> "Snapshot":

@@ -2,29 +2,42 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ...memory.keys import Keys
+from ...memory.keys import Key, Keys
 from ...memory.ledger import Input
 from ...models.encoders.base import Encoder
 from ..observe.metrics import Metrics
+from ..protocol.inputs.base import InputKind
 
 log = logging.getLogger(__name__)
 
 
 class KeyMaker:
-    def __init__(self, encoder: Encoder, metrics: Metrics) -> None:
+    def __init__(self, encoder: Encoder, metrics: Metrics, kind: InputKind) -> None:
+        self._kind = kind
         self._encoder = encoder
         self._metrics = metrics
         self._warned = False
 
     def of_examples(self, inputs: Sequence[Input]) -> Keys:
         """Make the examples' keys. An input that brings its key is not encoded again."""
+        inputs = [each if each.key is None else self._fitted(each, each.key) for each in inputs]
         bare = [each for each in inputs if each.key is None]
         encoded = self._encode(bare, "example")[0] if bare else None
         if encoded is not None and len(bare) == len(inputs):
             return encoded
         fresh = iter(encoded.split() if encoded else ())
-        return Keys.stack([each.key or next(fresh) for each in inputs], self._encoder.dimensions)
+        keys = [each.key or next(fresh) for each in inputs]
+        return Keys.stack(keys, self._encoder.dimensions, self._encoder.view_dimensions)
+
+    def _fitted(self, given: Input, key: Key) -> Input:
+        """Drop views that are not used here. An input that lacks those in use is encoded again."""
+        if len(key.views) == self._encoder.view_dimensions:
+            return given
+        if not self._encoder.view_dimensions:
+            return replace(given, key=key._replace(views=b""))
+        return replace(given, key=None, value=self._kind.value_of(given.payload))
 
     def of_requests(self, inputs: Sequence[Input]) -> tuple[Keys, list[bool]]:
         """Make the requests' keys, and say whether each input was cut."""
@@ -33,14 +46,15 @@ class KeyMaker:
     def _encode(self, inputs: Sequence[Input], kind: str) -> tuple[Keys, list[bool]]:
         values = [each.value for each in inputs]
         with self._metrics.time("encode"):
-            keys = Keys.round(self._encoder.encode(values).numpy())
+            keys = Keys.round(self._encoder.encode(values).numpy(), self._encoder.dimensions)
         cut = self._encoder.cut(values)
         if any(cut):
             self._metrics.truncated.labels(kind).inc(sum(cut))
             if not self._warned:
                 self._warned = True
                 log.warning(
-                    "A text is longer than the model reads, so only its beginning counts. See"
+                    "A text is longer than the model reads, so only its beginning is in its key."
+                    " The words of all of it count for ridge. See"
                     " EVERLEARN_ENCODER__MAX_LENGTH; everlearn_truncated_total counts these."
                 )
         return keys, cut

@@ -37,7 +37,8 @@ def build_learner(
     training = given("batch_size", "learning_rate", "seed")
     match settings.kind:
         case "ridge":
-            return SoftRidge(*shared, settings.random_features)
+            reads_text = encoder["kind"] == "text"
+            return SoftRidge(*shared, settings.random_features, settings.balance, reads_text)
         case "knn":
             return Knn(*shared)
         case "ensemble":

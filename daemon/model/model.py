@@ -31,7 +31,7 @@ from ..observe.skew import ClockSkew
 from ..protocol.parser import Parser, Request
 from ..settings import Settings
 from ..settings.learner import LEARNER_KINDS
-from .answers import Answerer
+from .answers import Answerer, shown
 from .encoders import build_encoder
 from .expiry import Expiry
 from .keys import KeyMaker
@@ -65,7 +65,7 @@ class Model:
                 *self._open_learner(resources),
                 self.scrub,
             ]
-            self.key_maker = KeyMaker(self.encoder, metrics)
+            self.key_maker = KeyMaker(self.encoder, metrics, self.parser.inputs.kind)
             self._answerer = Answerer(self.learner, self.parser.task, metrics)
             self.review = Reviewer(self.learner, self._answerer, self.parser.inputs.kind).review
             self.restamper = Restamper(self.ledger)
@@ -98,6 +98,7 @@ class Model:
         """Fill the memory and the learner from the ledger, and give their jobs."""
         settings, device = self.settings, self._device
         bounds = settings.memory.model_dump(exclude={"exact_limit"})
+        bounds["view_dimensions"] = self.encoder.view_dimensions
         decode, dimensions = self.parser.inputs.kind.value_of, self.encoder.dimensions
         memory = self.memory = Memory(self.ledger, decode, dimensions, device.index_gpu, **bounds)
         upkeep = [
@@ -194,8 +195,9 @@ class Model:
             return None
         task, payload = self.parser.task, self.ledger.payloads([record.number]).get(record.number)
         found = {"id": record.id, task.target: task.show_target(record), "subject": record.subject}
-        shown = {} if payload is None else self.parser.inputs.kind.show(payload)
-        return found | shown | {"held": payload is None}
+        if payload is not None:
+            found |= shown(self.ledger, self.parser.inputs.kind, record.number, payload)
+        return found | {"held": payload is None}
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""

@@ -13,14 +13,13 @@ import numpy as np
 import torch
 
 from ...memory.job import Steps
-from ...memory.keys import Keys
 from ...memory.ledger import Kind, Record
 from ...models.learners.base import Learner
 from ..calls import Reply
 from ..errors import invalid
 from ..protocol.inputs.base import InputKind
 from ..protocol.tasks import TASKS
-from .answers import Answerer
+from .answers import Answerer, shown
 
 ReviewItem = dict[str, Any]
 
@@ -61,7 +60,7 @@ class Reviewer:
         candidates = heapq.nlargest(_SHORTLIST, candidates, key=itemgetter(0))
         if not candidates:
             return []
-        units = torch.from_numpy(self._keys([record for _, record, _ in candidates]).units)
+        units = torch.from_numpy(self._memory.keys_of([each[1] for each in candidates]).units)
         worth = torch.tensor([worth for worth, _, _ in candidates])
         picks = []
         for pick in _varied(units.float(), worth, limit):
@@ -121,13 +120,14 @@ class Reviewer:
         items = {}
         for record, item in picks:
             for payload in self._ledger.payloads([record.number]).values():
-                items[record.number] = {"id": record.id, **self._kind.show(payload), **item}
+                items[record.number] = {
+                    "id": record.id,
+                    **shown(self._ledger, self._kind, record.number, payload),
+                    **item,
+                }
             yield
         positions = {r.number: r.position for r in self._ledger.by_number(list(items))}
         return [items[r.number] for r, _ in picks if positions.get(r.number) == r.position]
-
-    def _keys(self, records: list[Record]) -> Keys:
-        return Keys.stack([r.key for r in records if r.key], self._memory.dimensions)
 
 
 def _varied(units: torch.Tensor, worth: torch.Tensor, count: int) -> Iterator[int]:

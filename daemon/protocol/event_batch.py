@@ -10,6 +10,7 @@ from .parser import Parser, parse_each
 
 Parsed = list[Event | RequestError]
 
+_MOST_WARNINGS = 20
 _NEEDS_REBUILD = (
     "The examples are erased from storage, but this learner's weights were trained on them."
     " Run `everlearn rebuild` to train weights without them."
@@ -44,6 +45,8 @@ class EventBatch:
         self.events = list(zip(clock.take(len(sound)), sound, strict=True))
         labels = {e.label: None for e in sound if isinstance(e, Upsert) and e.label is not None}
         self._warnings = parser.labels.warnings(labels)
+        of_inputs = (given.warning for e in sound if (given := getattr(e, "input", None)))
+        self._warnings += list(dict.fromkeys(filter(None, of_inputs)))[:_MOST_WARNINGS]
 
     def receipt(
         self, failures: Sequence[RequestError | None] = (), unlearns_exactly: bool = True

@@ -1,7 +1,10 @@
 """Reads messages that were not written for everlearn: in an envelope, or with other names."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # files are read without pydantic
+    from ..settings import FieldSettings
 
 ABSENT: Any = object()
 
@@ -34,28 +37,47 @@ def find(message: Mapping[str, Any], path: str) -> Any:
     return value
 
 
+def combine(field: str, values: Mapping[str, Any]) -> Any:
+    """Make a field's value of those of its sources, by their paths; or ABSENT if none is there.
+
+    >>> combine("text", {"title": "Late", "note": None, "body": "Where is it?"})
+    'Late\\nWhere is it?'
+    """
+    found = {path: value for path, value in values.items() if value is not ABSENT}
+    if not found or field == "features":
+        return found or ABSENT
+    parts = [value for value in found.values() if value is not None and str(value).strip()]
+    if len(values) == 1 or not parts:
+        return next(iter(found.values()))
+    # A title may be a number. Anything else that is no string is left for the parser to refuse.
+    others = [part for part in parts if not isinstance(part, str | int | float)]
+    return others[0] if others else "\n".join(map(str, parts))
+
+
 class FieldMapper:
     """Gives fields their usual names. A message that has none of the sources is left as it is."""
 
-    def __init__(self, sources: Mapping[str, str], inputs: tuple[str, ...]) -> None:
-        self.sources = {field: path for field, path in sources.items() if path}
-        self._unread = {field: None for field, path in sources.items() if not path}
+    def __init__(self, settings: "FieldSettings", inputs: Sequence[str]) -> None:
+        self.sources = {field: paths for field, paths in settings.sources.items() if paths}
+        self._unread = dict.fromkeys(settings.unread)
         self._no_inputs = dict.fromkeys(inputs)
-        paths = self.sources.values()
-        self.read_names = {*paths, *(path.partition(".")[0] for path in paths)}
+        self._paths = {path for paths in self.sources.values() for path in paths}
+        self._telling = self._paths - settings.shared_names
+        self.read_names = {*self._paths, *(path.partition(".")[0] for path in self._paths)}
 
     def __call__(
         self, fields: dict[str, Any], envelope: Mapping[str, Any] | None
     ) -> dict[str, Any]:
-        found = {}
-        for field, path in self.sources.items():
-            value = find(fields, path)
-            if value is ABSENT and envelope:
-                value = find(envelope, path)
-            if value is not ABSENT:
-                found[field] = value
-        if not found:
+        values = {path: find(fields, path) for path in self._paths}
+        if envelope:
+            values |= {path: find(envelope, path) for path in values if values[path] is ABSENT}
+        if all(values[path] is ABSENT for path in self._telling):
             return fields
+        found = {
+            field: value
+            for field, paths in self.sources.items()
+            if (value := combine(field, {path: values[path] for path in paths})) is not ABSENT
+        }
         # Beside the producer's input, its "context" or "image" is only another of its fields.
         others = {} if found.keys().isdisjoint(self._no_inputs) else self._no_inputs
         return {**fields, **others, **self._unread, **found}

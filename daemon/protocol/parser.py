@@ -12,6 +12,7 @@ from ...memory.ledger import Event, Forget, Input, Relabel, Remember, Unlabel, U
 from ..errors import RequestError, invalid
 from ..settings import EncoderSettings, FieldSettings, LimitSettings, Settings
 from .codec import decode
+from .features import add_features
 from .inputs import KINDS, InputReader
 from .inputs.base import check_text, to_utf8
 from .label_limit import LabelLimit
@@ -59,9 +60,8 @@ class Parser:
         self.task = TASKS[self.inputs.kind.task]
         self.labels = LabelLimit(limits.labels)
         self.limits = limits
-        self._mapper = (
-            FieldMapper(fields.sources, tuple(KINDS)) if fields and fields.sources else None
-        )
+        self._mapper = FieldMapper(fields, tuple(KINDS)) if fields and fields.sources else None
+        self._warned: set[str] = set()
         self.unknown_fields: set[str] = set(self._mapper.read_names if self._mapper else ())
 
     @classmethod
@@ -83,7 +83,7 @@ class Parser:
             return event
         example_id = read_name(fields, "id")
         subject = read_name(fields, "subject") if "subject" in fields else None
-        value = self.inputs.read(fields)
+        value = self._input(fields)
         label, answer = self._task_of(fields, value).read_target(fields, value, self.limits)
         if value is None and (example_id is None or label is None):
             needs = f"{self._input_name}, or an id with its {self.task.target}"
@@ -100,6 +100,16 @@ class Parser:
         confirmed = _switch(fields, "confirmed", None) if "confirmed" in fields else None
         return Upsert(example_id, value, label, subject, confirmed, answer)
 
+    def _input(self, fields: dict[str, Any]) -> Input | None:
+        given = self.inputs.read(fields)
+        if given and fields.get("features") is not None:
+            add_features(given, fields["features"])
+            if given.warning and len(self._warned) < _MAX_NOTED_FIELDS:
+                if given.warning not in self._warned:
+                    log.warning("%s", given.warning)
+                self._warned.add(given.warning)
+        return given
+
     def _task_of(self, fields: dict[str, Any], given: Input | None) -> Task:
         """Find a message's task. With no encoder to settle that, the message shows it."""
         if len(self.inputs.kinds) == 1:
@@ -111,7 +121,7 @@ class Parser:
 
     def request(self, message: Any) -> Request:
         fields = self._fields(message, _REQUEST_FIELDS)
-        request_id, value = read_name(fields, "id"), self.inputs.read(fields)
+        request_id, value = read_name(fields, "id"), self._input(fields)
         if value is None:
             raise invalid(f"A request needs {self._input_name}. {_had(fields)}")
         top_k = _DEFAULT.top_k if fields.get("top_k") is None else fields["top_k"]
@@ -146,7 +156,7 @@ class Parser:
             return "an input"
         sources = self._mapper.sources if self._mapper else {}
         return " with ".join(
-            f'"{sources[name]}" (or "{name}")' if name in sources else f'"{name}"'
+            f'"{sources[name][-1]}" (or "{name}")' if name in sources else f'"{name}"'
             for name in (self.inputs.kind.field, *self.inputs.kind.other_fields)
         )
 
@@ -200,6 +210,7 @@ def encode_event(event: Event) -> bytes:
     fields = {name: getattr(event, name) for name in event.__slots__}
     if given := fields.pop("input", None):
         fields |= KINDS[given.field].write(given)
+        fields["features"] = orjson.Fragment(given.features) if given.features else None
     if isinstance(event, Remember):
         fields["remembered"] = {"label": fields.pop("served")}
     elif not isinstance(event, Upsert):

@@ -25,6 +25,9 @@ class _WithInput(BaseModel):
     vector: list[float] | str | None = None
     context: str | None = Field(None, description="With `question`, for question answering.")
     question: str | None = None
+    features: dict[str, str | float | bool | None] | None = Field(
+        None, description="Fields beside the input, such as a customer's plan."
+    )
     subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
 
 
@@ -81,6 +84,17 @@ class Neighbor(Shape):
     similarity: float
 
 
+class WordWeight(Shape):
+    word: str
+    weight: float
+
+
+class FeatureWeight(Shape):
+    name: str
+    value: str | int | float | bool
+    weight: float
+
+
 class LabelReply(Shape):
     id: str | None
     label: str | None
@@ -88,6 +102,8 @@ class LabelReply(Shape):
     abstain: bool
     scores: list[Score]
     neighbors: list[Neighbor] = Field(default_factory=list, description="With `explain`.")
+    words: list[WordWeight] = Field(default_factory=list, description="With `explain`.")
+    features: list[FeatureWeight] = Field(default_factory=list, description="With `explain`.")
     adapted: bool | None = Field(None, description="From the MbPA learners.")
     truncated: bool = Field(False, description=_TRUNCATED)
     model_version: int

@@ -13,6 +13,9 @@ class EncoderSettings(Section):
     revision: str | None = None
     pooling: Literal["cls", "mean", "max", "lasttoken"] | None = None
     max_length: Annotated[int, Field(ge=8)] | None = None
+    prompt: str | None = None
+    clean: Literal["email"] | None = None
+    views: bool | None = None
     dimensions: Annotated[int, Field(ge=1, le=8192)] | None = None
     resolution: Annotated[int, Field(ge=4, le=1024)] | None = None
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
@@ -27,4 +30,6 @@ class EncoderSettings(Section):
                 "the vae encoder needs EVERLEARN_ENCODER__MODEL, a folder that"
                 " `everlearn-bench pretrain` has made"
             )
+        if self.clean and self.kind != "text":
+            raise ValueError("EVERLEARN_ENCODER__CLEAN goes only with the text encoder")
         return self

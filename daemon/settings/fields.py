@@ -1,13 +1,14 @@
 """Where a producer's messages keep each field, when that is not under its usual name."""
 
 from collections.abc import Collection
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
-from .section import Section
+from .section import Section, split_names
 
 _ALWAYS_USUAL = ("id", "subject", "op", "confirmed", "remembered")
+_ALSO_TEXT = ("subject", "text")  # may be parts of a text, beside one with a name of its own
 
 
 def _path(path: str) -> str:
@@ -17,14 +18,23 @@ def _path(path: str) -> str:
     return path
 
 
-FieldPath = Annotated[str, AfterValidator(_path)] | None
+def _text_paths(given: Any) -> Any:
+    """Read a name with commas both as a list and as one name, since absent parts are skipped."""
+    if not isinstance(given, str):
+        return given
+    return [given, *split_names(given)] if "," in given else [given]
+
+
+_Path = Annotated[str, AfterValidator(_path)]
+FieldPath = _Path | None
 
 
 class FieldSettings(Section):
     """These name each field's source. An empty one says that the usual name means another thing."""
 
     id: FieldPath = None
-    text: FieldPath = None
+    text: Annotated[list[_Path], BeforeValidator(_text_paths)] | None = None  # several are joined
+    features: Annotated[list[_Path], BeforeValidator(split_names)] | None = None
     image: FieldPath = None
     vector: FieldPath = None
     context: FieldPath = None
@@ -35,15 +45,34 @@ class FieldSettings(Section):
     op: FieldPath = None
 
     @property
-    def sources(self) -> dict[str, str]:
-        return {name: path for name, path in self if path is not None and path != name}
+    def sources(self) -> dict[str, list[str]]:
+        """Give the paths of each field that is not under its usual name."""
+        sources = {}
+        for name, given in self:
+            paths = [given] if isinstance(given, str) else given
+            if paths is not None and paths != [name]:
+                sources[name] = list(filter(None, paths))
+        return sources
+
+    @property
+    def shared_names(self) -> set[str]:
+        """Give the parts of the text whose names the daemon's own messages also use."""
+        return set(_ALSO_TEXT).intersection(self.sources.get("text", ()))
+
+    @property
+    def unread(self) -> set[str]:
+        """Give the usual names that mean another thing in the producer's messages."""
+        return {name for name, paths in self.sources.items() if not paths} | self.shared_names
 
     def check(self, usual: Collection[str]) -> None:
         """Refuse sources that would change the meaning of the daemon's own messages."""
-        for name, path in self.sources.items():
-            if path in usual or path in _ALWAYS_USUAL:
+        for name, paths in self.sources.items():
+            own = [path for path in paths if path in usual or path in _ALWAYS_USUAL]
+            if name == "text" and len(own) < len(paths):
+                own = [path for path in own if path not in _ALSO_TEXT]
+            if own:
                 raise ValueError(
-                    f"fields.{name} cannot be read from {path!r}, which has a meaning of its own"
+                    f"fields.{name} cannot be read from {own[0]!r}, which has a meaning of its own"
                     " in the daemon's messages. Have the producer rename it"
                 )
         if self.sources and not any(self.sources.values()):

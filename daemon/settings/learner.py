@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
-from .section import Rate, Seconds, Section
+from .section import Rate, Seconds, Section, Share
 
 MbpaKind = Literal["enc-dec", "replay", "mbpa", "mbpa++"]
 LearnerKind = Literal["ridge", "knn", "ensemble", "tanh", "softmax", MbpaKind, "pi", "temporal"]
@@ -15,6 +15,7 @@ class LearnerSettings(Section):
     kind: LearnerKind = "ridge"
     neighbors: Annotated[int, Field(ge=1, le=256)] = 32
     abstain_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.02
+    balance: Share = 0.5
     random_features: Annotated[int, Field(ge=0, le=8192)] = 0
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     batch_size: Annotated[int, Field(ge=1, le=1024)] | None = None

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import StateError, damaged_ledger
 
-FORMAT = 1
+FORMAT = 2
 LEDGER = "ledger.sqlite"
 MANIFEST = "manifest.json"
 BACKUP_DRAFT = "backup.part"
@@ -68,6 +68,13 @@ def read_encoder(path: Path) -> dict[str, Any] | None:
         ) from error
 
 
+def same_keys(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Say whether two encoders, by their descriptions, give the same keys and the same views."""
+    return all(
+        (one.get(name) or None) == (other.get(name) or None) for name in ("identity", "views")
+    )
+
+
 class StateFolder:
     """This holds a folder's lock until `close`. `encoder` is None for a new folder."""
 
@@ -101,15 +108,16 @@ class StateFolder:
 
     def bind(self, encoder: dict[str, Any]) -> None:
         """Record the encoder of a new folder, or check it against the recorded one."""
-        if self.encoder is not None and self.encoder["identity"] != encoder["identity"]:
+        if self.encoder is not None and not same_keys(self.encoder, encoder):
             raise StateError(
                 f"The keys in {self.path} came from another encoder ({_describe(self.encoder)})"
                 f" than the one that is set ({_describe(encoder)}), and the two cannot be mixed."
                 " Set the first one again, use a new EVERLEARN_STATE_DIR, or move the examples to"
                 " this encoder with `everlearn rebuild`."
             )
-        if self.encoder != encoder:  # new, or the same weights under another name
-            manifest = {"format": FORMAT, "encoder": encoder}
+        # The manifest comes before the ledger's migration, so an older release never sees that.
+        manifest = {"format": FORMAT, "encoder": encoder}
+        if self.encoder is None or orjson.loads(self._manifest.read_bytes()) != manifest:
             try:
                 if not self.ledger_path.exists():
                     (self.path / _UNFINISHED).touch()

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..job import Steps
-from ..keys import Floats, Ints, Keys, Units
+from ..keys import Floats, Ints, Keys, Units, Views
 from .partition import Partition
 
 MAX_FETCH = 2048
@@ -56,6 +56,7 @@ class Neighbors(NamedTuple):
     classes: torch.Tensor
     similarities: torch.Tensor  # float64
     units: torch.Tensor  # queries by k by dimensions, float64
+    views: torch.Tensor  # queries by k by their dimensions, int8
 
     def to(self, device: torch.device) -> "Neighbors":
         return Neighbors(*(part.to(device) for part in self))
@@ -80,10 +81,11 @@ def _gpu_resources() -> "faiss.StandardGpuResources":
 class KeyIndex:
     """This is a FAISS index of keys. Each has a slot, and only a rebuild frees slots."""
 
-    def __init__(self, dimensions: int, gpu: int | None = None) -> None:
+    def __init__(self, dimensions: int, gpu: int | None = None, view_dimensions: int = 0) -> None:
         self.dimensions = dimensions
         self.gpu = gpu
         self._units: Units = np.zeros((0, dimensions), np.float16)
+        self._views: Views = np.zeros((0, view_dimensions), np.int8)
         fields = [("number", "i8"), ("class", "i8"), ("priority", "i8"), ("norm", "f8")]
         self._rows: NDArray[np.void] = np.zeros(0, np.dtype([*fields, ("alive", "?")], align=True))
         self._slots: dict[int, int] = {}
@@ -108,13 +110,14 @@ class KeyIndex:
         start, end = self.used, self.used + len(examples.numbers)
         if end > len(self._rows):
             size = end + min(end // 2, _MAX_GROWTH)
-            # In place, which spares a copy. No view of either array outlives a call.
+            # In place, which spares a copy. No slice of these arrays outlives a call.
             self._rows.resize(size, refcheck=False)
             self._units.resize((size, self.dimensions), refcheck=False)
+            self._views.resize((size, self._views.shape[1]), refcheck=False)
         rows = self._rows[start:end]
         rows["number"], rows["class"] = examples.numbers, examples.classes
         rows["priority"], rows["norm"], rows["alive"] = examples.priorities, examples.keys.norms, 1
-        self._units[start:end] = examples.keys.units
+        self._units[start:end], self._views[start:end] = examples.keys.units, examples.keys.views
         self._slots.update(zip(examples.numbers.tolist(), range(start, end), strict=True))
         self.used = end
         _share_threads()
@@ -139,7 +142,7 @@ class KeyIndex:
 
     def rebuild(self, partition: Partition | None, step: int) -> Steps[None]:
         """Move the living keys to a new index, in short steps. Changes may come between them."""
-        draft = KeyIndex(self.dimensions, self.gpu)
+        draft = KeyIndex(self.dimensions, self.gpu, self._views.shape[1])
         draft.set_partition(partition)
         sources, copied = [np.zeros(0, np.int64)], 0
         while copied < self.used:
@@ -155,12 +158,19 @@ class KeyIndex:
         draft.probes = self.probes
         self.__dict__ = draft.__dict__
 
-    def lowest(self, count: int) -> Ints:
-        """Give numbers of the examples of lowest priority: a sample fixed by what is held."""
+    def lowest(self, count: int, by_class: NDArray[np.float64] | None = None) -> Ints:
+        """Give numbers of the examples of lowest priority: a sample fixed by what is held.
+
+        `by_class` scales each class's priorities, so that a lower one is drawn more often.
+        """
         slots = self._alive()
+        ranks = self._rows["priority"][slots]
+        if by_class is not None:
+            ranks = ranks * by_class[self._rows["class"][slots]]
         if len(slots) > count:
-            slots = slots[np.argpartition(self._rows["priority"][slots], count)[:count]]
-        return self._rows["number"][slots[np.argsort(self._rows["priority"][slots])]]
+            kept = np.argpartition(ranks, count)[:count]
+            slots, ranks = slots[kept], ranks[kept]
+        return self._rows["number"][slots[np.argsort(ranks)]]
 
     def numbers(self) -> Ints:
         return self._rows["number"][self._alive()]
@@ -181,7 +191,9 @@ class KeyIndex:
             each = np.arange(len(queries))[:, None]
             similarities, units = similarities[each, order], units[each, order]
         numbers, classes = (torch.from_numpy(self._rows[n][slots]) for n in ("number", "class"))
-        return Neighbors(numbers, classes, similarities, units)
+        return Neighbors(
+            numbers, classes, similarities, units, torch.from_numpy(self._views[slots])
+        )
 
     def nearest(self, queries: Units, k: int) -> Nearest:
         """Search for a caller that needs no keys, and no more than float32's precision."""
@@ -255,7 +267,7 @@ class KeyIndex:
 
     def _examples(self, slots: Ints) -> Examples:
         rows = self._rows[slots]
-        keys = Keys(self._units[slots], rows["norm"].copy())
+        keys = Keys(self._units[slots], rows["norm"].copy(), self._views[slots])
         return Examples(rows["number"].copy(), rows["class"].copy(), rows["priority"].copy(), keys)
 
 

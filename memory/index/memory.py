@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..keys import Ints, Keys
-from ..ledger import NO_CUTOFF, Ledger, Stored, StoredColumns
+from ..ledger import NO_CUTOFF, Ledger, Record, Stored, StoredColumns
 from .cutoffs import move_cutoff
 from .key_index import Examples, KeyIndex
 from .labels import Labels
@@ -37,12 +37,13 @@ class Memory:
         capacity: int,
         write_probability: float,
         unlabeled_capacity: int = 0,
+        view_dimensions: int = 0,
     ) -> None:
         self.ledger = ledger
-        self.dimensions = dimensions
+        self.dimensions, self.view_dimensions = dimensions, view_dimensions
         self.labels = Labels()
-        self.index = KeyIndex(dimensions, gpu)
-        self.pool = Pool(ledger, KeyIndex(dimensions, gpu), unlabeled_capacity, self._arrays)
+        self.index, unlabeled = (KeyIndex(dimensions, gpu, view_dimensions) for _ in range(2))
+        self.pool = Pool(ledger, unlabeled, unlabeled_capacity, self._arrays)
         self._decode = decode
         self._capacity = capacity
         self._write_probability = write_probability
@@ -77,12 +78,17 @@ class Memory:
     def examples(self, stored: Sequence[Stored]) -> Examples:
         return self._arrays(StoredColumns.of(stored))
 
+    def keys_of(self, stored: Sequence[Stored | Record]) -> Keys:
+        keys = [each.key for each in stored if each.key]
+        return Keys.stack(keys, self.dimensions, self.view_dimensions)
+
     def _arrays(self, columns: StoredColumns) -> Examples:
+        sizes = self.dimensions, self.view_dimensions
         return Examples(
             np.array(columns.numbers, np.int64),
             self._classes_of(columns.labels),
             np.array(columns.priorities, np.int64),
-            Keys.join(columns.units, columns.norms, self.dimensions),
+            Keys.join(columns.units, columns.norms, columns.views, sizes),
         )
 
     def contents(self, numbers: Sequence[int]) -> list[Content]:

@@ -17,6 +17,8 @@ class Input:
     cost: int  # the work of encoding it, in tokens, estimated
     decoded_bytes: int = 0  # of memory that `value` takes, where that is far more than `payload`
     key: Key | None = None  # from an encode worker; `value` is then not read
+    features: bytes = b""  # a JSON object, which the digest covers
+    warning: str | None = None  # for its sender, of a part that was ignored
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from ..keys import Key
 from .ids import Ids
 from .records import NEVER, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
 from .rules import Rules
-from .schema import INDEXES, TABLES
+from .schema import ADDED_COLUMNS, INDEXES, TABLES
 from .stamps import Stamp, time_of
 
 Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
@@ -31,9 +31,10 @@ _columns_of = attrgetter(*_COLUMNS)
 # sqlite3 binds these exact types much faster than bytes, booleans and enumerations.
 _BOUND_AS: dict[str, type] = {name: bytearray for name in _COLUMNS if name.endswith("stamp")}
 _BOUND_AS |= dict.fromkeys(("remembered", "confirmed", "kind"), int)
-_RECORDS = f"SELECT {', '.join(_FIELDS)}, unit, norm FROM examples LEFT JOIN inputs USING (number)"
+_KEY = "unit, norm, views"
+_RECORDS = f"SELECT {', '.join(_FIELDS)}, {_KEY} FROM examples LEFT JOIN inputs USING (number)"
 _JOINED = "FROM examples JOIN inputs USING (number)"
-_STORED = f"SELECT number, ifnull(label, ''), priority, unit, norm, answer {_JOINED}"
+_STORED = f"SELECT number, ifnull(label, ''), priority, {_KEY}, answer {_JOINED}"
 _ROWS = 128
 _SCANNED_ROWS = 2048
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
@@ -57,12 +58,18 @@ class Ledger:
             self._db.execute("PRAGMA temp_store = MEMORY")  # for the statements' own journals
             self._db.execute("PRAGMA cache_size = -65536")
             self._db.execute("PRAGMA wal_autocheckpoint = 8192")
-            self._db.executescript(f"BEGIN; {TABLES} COMMIT;")
+            self._db.executescript(f"BEGIN; {TABLES} {self._migration()} COMMIT;")
             self._db.execute(
                 "INSERT OR IGNORE INTO meta VALUES ('salt', ?)", [secrets.token_bytes(16)]
             )
             self._salt: bytes = self._meta("salt")
             self._load()
+
+    def _migration(self) -> str:
+        """Give the statements that bring a ledger of format 1, or a new one, to format 2."""
+        known = {name for _, name, *_ in self._db.execute("PRAGMA table_info(inputs)")}
+        add = "ALTER TABLE inputs ADD COLUMN {} BLOB NOT NULL DEFAULT x'';"
+        return " ".join(add.format(name) for name in ADDED_COLUMNS if name not in known)
 
     def _load(self) -> None:
         self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
@@ -72,6 +79,7 @@ class Ledger:
         self.counts = {kind: int((table[:, 0] == kind).sum()) for kind in Kind}
         self._ids = Ids(table[:, 1:])
         self._indexes: set[str] = set()
+        self.has_had_features = bool(self._meta("features"))
         # No event that it has taken has a later time. A ledger may lack the counter.
         self.latest: int = self._meta("latest") or self._find_latest()
 
@@ -188,8 +196,17 @@ class Ledger:
             self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers.values()))
             self._ids.remove(numbers)
 
-    def write_inputs(self, inputs: Iterable[tuple[int, Key, bytes]]) -> None:
-        self._replace("inputs", [(number, *key, payload) for number, key, payload in inputs])
+    def write_inputs(self, inputs: Sequence[tuple[int, Key, bytes, bytes]]) -> None:
+        """Write each example's number, key, payload and features."""
+        rows: list[tuple[Any, ...]] = [(n, key.unit, key.norm, data) for n, key, data, _ in inputs]
+        columns = "number, unit, norm, payload"
+        if any(key.views or features for _, key, _, features in inputs):  # else spare the binding
+            rows = [(*row, each[1].views, each[3]) for row, each in zip(rows, inputs, strict=True)]
+            columns += ", views, features"
+        self._replace(f"inputs ({columns})", rows)
+        if not self.has_had_features and any(each[3] for each in inputs):
+            self.has_had_features = True
+            self.set_counters(features=1)
 
     def delete_inputs(self, numbers: Iterable[int]) -> None:
         self._db.executemany("DELETE FROM inputs WHERE number = ?", zip(numbers))
@@ -240,6 +257,15 @@ class Ledger:
 
     def payloads(self, numbers: Sequence[int]) -> dict[int, bytes]:
         return dict(self._among("SELECT number, payload FROM inputs", "number", numbers))
+
+    def features(self, numbers: Sequence[int]) -> list[bytes]:
+        """Give each example's features, which are empty if it has none."""
+        wanted = numbers if self.has_had_features else ()
+        found = dict(self._among("SELECT number, features FROM inputs", "number", wanted))
+        return [found.get(number, b"") for number in numbers]
+
+    def digests(self, numbers: Sequence[int]) -> dict[int, bytes]:
+        return dict(self._among("SELECT number, digest FROM examples", "number", numbers))
 
     def contents(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, str, str | None]]:
         """Give each example's number, payload, label and answer."""
@@ -317,11 +343,11 @@ class Ledger:
 
 def _records(rows: Iterable[Any]) -> list[Record]:
     records = []
-    for *values, unit, norm in rows:
+    for *values, unit, norm, views in rows:
         records.append(Record(*values))
-        records[-1].key = None if unit is None else Key(unit, norm)
+        records[-1].key = None if unit is None else Key(unit, norm, views)
     return records
 
 
 def _stored(rows: Iterable[Any]) -> list[Stored]:
-    return [Stored(row[0], row[1], row[2], Key(row[3], row[4]), row[5]) for row in rows]
+    return [Stored(row[0], row[1], row[2], Key(*row[3:6]), row[6]) for row in rows]

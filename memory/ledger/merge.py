@@ -297,7 +297,7 @@ class Merge:
             rows = []
             for (record, value), key in zip(new, keys, strict=True):
                 record.key = key
-                rows.append((record.number, key, value.payload))
+                rows.append((record.number, key, value.payload, value.features))
             self._ledger.write_inputs(rows)
 
     def _collect_changes(self) -> None:

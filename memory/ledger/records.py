@@ -38,11 +38,12 @@ class StoredColumns(NamedTuple):
     priorities: Sequence[int]
     units: Sequence[bytes]
     norms: Sequence[float]
+    views: Sequence[bytes]
 
     @classmethod
     def of(cls, stored: Sequence[Stored]) -> Self:
         if not stored:
-            return cls((), (), (), (), ())
+            return cls((), (), (), (), (), ())
         numbers, labels, priorities, keys, _ = zip(*stored, strict=True)
         return cls(numbers, labels, priorities, *zip(*keys, strict=True))
 

@@ -20,6 +20,9 @@ CREATE TABLE IF NOT EXISTS inputs (
 CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
 """
 
+# The columns that format 2 adds to `inputs`. SQLite adds a column without touching a row.
+ADDED_COLUMNS = ("views", "features")
+
 # Each of these slows every write, so it is made when a query first needs it.
 INDEXES = {
     "by_label": "(kind, label)",

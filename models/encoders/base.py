@@ -10,6 +10,7 @@ import torch
 
 class Encoder(ABC):
     dimensions: int
+    view_dimensions = 0  # of the views from lower layers, which follow the key in an encoding
     # Kept in the state folder. Its `identity` is equal for encoders whose keys may be mixed.
     description: dict[str, Any]
     # Of the matrix products. It follows the hardware, so it is no part of the description.
@@ -17,7 +18,7 @@ class Encoder(ABC):
 
     @abstractmethod
     def encode(self, values: Sequence[Any]) -> torch.Tensor:
-        """Give one row of `dimensions` numbers for each value, on the CPU."""
+        """Give a row for each value, on the CPU: `dimensions` numbers, and then any views."""
 
     def cut(self, values: Sequence[Any]) -> list[bool]:
         """Say whether each value is longer than the model reads. Safe to call from any thread."""

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ...memory.keys import Floats
 from ..errors import ModelError
 from ..hub import read_config
 from .backends.bert import Block
@@ -42,16 +43,23 @@ class _Normalize(nn.Module):
 class Pooling(nn.Module):
     """The model's own pooling and the layers after it; the mean for a model that names none."""
 
-    def __init__(self, folder: Path, mode: str | None) -> None:
+    def __init__(self, folder: Path, mode: str | None, residuals: bool = True) -> None:
         super().__init__()
         self.modes = [mode or "mean"]
         self.layers = nn.Sequential()
+        self.includes_prompt = True
+        self.skipped = 0  # tokens at the start, which are those of a prompt that is not included
+        self.has_residual = False
         for module in read_config(folder / "modules.json"):
             kind, path = module["type"].rpartition(".")[2], folder / module["path"]
+            config = read_config(path / "config.json")
             if kind == "Pooling":
-                self.modes = [mode] if mode else _modes(read_config(path / "config.json"))
+                self.modes = [mode] if mode else _modes(config)
+                self.includes_prompt = config.get("include_prompt", True)
             elif kind == "Dense":
-                self.layers.extend(_dense(path))
+                residual = residuals and bool(config.get("use_residual"))
+                self.layers.append(_Dense(path, config, residual))
+                self.has_residual |= residual
             elif kind == "Normalize":
                 self.layers.append(_Normalize())
             elif kind != "Transformer":
@@ -63,17 +71,18 @@ class Pooling(nn.Module):
         vectors: Tensor = self.layers(self._pool(tokens, mask))
         return vectors
 
-    def of_packed(self, tokens: Tensor, blocks: Sequence[Block]) -> Tensor:
-        """Pool the tokens of blocks of texts that are laid end to end."""
-        parts = tokens.split_with_sizes([block.size for block in blocks])
+    def of_packed(self, tokens: Floats, views: list[Floats], blocks: Sequence[Block]) -> Tensor:
+        """Pool the tokens of blocks of texts that are laid end to end, and add their views."""
+        parts = torch.from_numpy(tokens).split_with_sizes([block.size for block in blocks])
         pooled = [
             self._pool(part.view(*block.shape, -1), torch.ones(block.shape, dtype=torch.long))
             for part, block in zip(parts, blocks, strict=True)
         ]
-        vectors: Tensor = self.layers(torch.cat(pooled))
-        return vectors
+        return torch.hstack([self.layers(torch.cat(pooled)), *map(torch.from_numpy, views)])
 
     def _pool(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        if 0 < self.skipped < mask.shape[1]:
+            tokens, mask = tokens[:, self.skipped :], mask[:, self.skipped :]
         return torch.cat([POOLINGS[mode](tokens, mask) for mode in self.modes], dim=1)
 
 
@@ -86,15 +95,24 @@ def _modes(config: dict[str, Any]) -> list[str]:
     return [mode for mode in POOLINGS if f"pooling_mode_{mode}" in on] or ["mean"]
 
 
-def _dense(folder: Path) -> list[nn.Module]:
-    config = read_config(folder / "config.json")
-    if (folder / "model.safetensors").exists():
-        weights = load_file(folder / "model.safetensors")
-    else:
-        weights = torch.load(folder / "pytorch_model.bin", map_location="cpu", weights_only=True)
-    linear = nn.Linear(config["in_features"], config["out_features"], config.get("bias", True))
-    linear.load_state_dict({name.removeprefix("linear."): w for name, w in weights.items()})
-    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
-    if activation not in _ACTIVATIONS:
-        raise ModelError(f"The model has a {activation} activation, which is not supported.")
-    return [linear, _ACTIVATIONS[activation]()]
+class _Dense(nn.Module):
+    def __init__(self, folder: Path, config: dict[str, Any], has_residual: bool) -> None:
+        super().__init__()
+        shape = config["in_features"], config["out_features"]
+        self.linear = nn.Linear(*shape, config.get("bias", True))
+        self.residual: nn.Module | None = None
+        if has_residual:
+            self.residual = nn.Identity() if shape[0] == shape[1] else nn.Linear(*shape, False)
+        activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+        if activation not in _ACTIVATIONS:
+            raise ModelError(f"The model has a {activation} activation, which is not supported.")
+        self.activation = _ACTIVATIONS[activation]()
+        if (folder / "model.safetensors").exists():
+            weights = load_file(folder / "model.safetensors")
+        else:
+            weights = torch.load(folder / "pytorch_model.bin", "cpu", weights_only=True)
+        self.load_state_dict(weights)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        output: Tensor = self.activation(self.linear(vectors))
+        return output if self.residual is None else output + self.residual(vectors)

@@ -1,9 +1,11 @@
 """The `text` encoder: any Hugging Face text model, frozen, with its own pooling."""
 
+import logging
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 from transformers import (
     MODEL_FOR_TEXT_ENCODING_MAPPING,
     AutoConfig,
@@ -11,7 +13,7 @@ from transformers import (
     AutoModelForTextEncoding,
 )
 
-from ..hub import Snapshot, load_network, loading
+from ..hub import Snapshot, load_network, loading, read_config
 from .backends.base import Backend
 from .backends.bert import Bert, is_bert
 from .backends.choice import choose_backend, cpu_precisions, gpu_precisions
@@ -21,9 +23,14 @@ from .backends.probes import CHECKING, FITTING
 from .base import Encoder, identity_of
 from .cache import KeyCache
 from .pooling import Pooling
-from .tokenizer import PROBE, Tokenizer
+from .tokenizer import DEFAULT_LENGTH, PROBE, Tokenizer
+
+log = logging.getLogger(__name__)
 
 _NARROWEST_WORTH_ROUNDING = 256  # in a narrower model, converting costs more than it saves
+_LONGEST = 8192  # tokens, for a model that names no limit
+_FEW_UNKNOWN, _UNKNOWN_SHARE, _WATCHED_TOKENS = 20, 0.1, 5000
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class TextEncoder(Encoder):
@@ -35,8 +42,17 @@ class TextEncoder(Encoder):
         max_length: int | None = None,
         precision: str = "auto",
         cache_size: int = 0,
+        prompt: str | None = None,
+        views: bool = False,
+        format_1: bool = False,
     ) -> None:
-        self._cache = KeyCache[str](cache_size, lambda text: text.encode(errors="surrogatepass"))
+        """Load a model. With `format_1`, the keys are those of state folders of that format.
+
+        That format's keys ignore a model's own prompt, its residuals, and any length past 512
+        tokens that only its tokenizer names.
+        """
+        self._unknown = self._read = 0  # tokens
+        self.cache = KeyCache[str](cache_size, lambda text: text.encode(errors="surrogatepass"))
         with loading(snapshot):
             config = AutoConfig.from_pretrained(snapshot.folder, trust_remote_code=False)
             has_text_class = type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING
@@ -46,12 +62,20 @@ class TextEncoder(Encoder):
             if hasattr(network, "decoder"):
                 network = network.get_encoder()
             self._network = network.to(device).requires_grad_(False)
-            self._pooling = Pooling(snapshot.folder, pooling).to(device)
-            self._tokenizer = Tokenizer(snapshot, network, max_length)
+            self._pooling = Pooling(snapshot.folder, pooling, not format_1).to(device)
+            if prompt is None:
+                prompt = "" if format_1 else _own_prompt(snapshot)
+            names_length = (snapshot.folder / "modules.json").exists() and not format_1
+            length = _LONGEST if names_length else DEFAULT_LENGTH
+            self._tokenizer = Tokenizer(snapshot, network, max_length, prompt, length)
+            if not self._pooling.includes_prompt:
+                self._pooling.skipped = self._tokenizer.prompt_tokens
             self._bert = Bert(network) if device.type == "cpu" and is_bert(network) else None
             self._backend = self._choose_backend(precision, device)
             self.precision = self._backend.precision
             self.dimensions = self._run([PROBE]).shape[1]
+            layers = self._open_views() if views else []
+        extras = ["residual"] * self._pooling.has_residual
         self.description = {
             "kind": "text",
             "model": snapshot.name,
@@ -65,17 +89,22 @@ class TextEncoder(Encoder):
                 self._tokenizer([PROBE]),
                 self._pooling.modes,
                 self._tokenizer.max_length,
+                *extras,
             ),
         }
+        if not format_1:
+            self.description["views"] = layers
+        if prompt:
+            self.description["prompt"] = prompt
 
     def encode(self, values: Sequence[str]) -> Tensor:
-        return self._cache.fill(values, self._run)
+        return self.cache.fill(values, self._run)
 
     def cut(self, values: Sequence[str]) -> list[bool]:
         return self._tokenizer.cut(values)
 
     def clear_cache(self) -> None:
-        self._cache.clear()
+        self.cache.clear()
 
     @torch.inference_mode()
     def _choose_backend(self, wanted: str, device: torch.device) -> Backend:
@@ -84,6 +113,22 @@ class TextEncoder(Encoder):
         plain = PaddedBackend(self._network, self._pooling, self._tokenizer.filler, "fp32")
         probes = sorted(self._tokenizer(CHECKING), key=len)
         return choose_backend(wanted, faster, self._build, plain, probes)
+
+    @torch.inference_mode()
+    def _open_views(self) -> list[int]:
+        """Take views from a sixth and a half of the way up, which keep wording and tone."""
+        depth = getattr(self._network.config, "num_hidden_layers", 0)
+        layers = sorted({max(1, round(depth / 6)), max(1, depth // 2)}) if depth > 1 else []
+        probes = sorted(self._tokenizer(FITTING), key=len)
+        plain = PaddedBackend(self._network, self._pooling, self._tokenizer.filler, "fp32")
+        plain.view_layers = layers
+        try:
+            views = plain.embed(probes)[:, self.dimensions :]
+        except (RuntimeError, TypeError, IndexError):  # its layers differ in shape, or are hidden
+            return []
+        self._backend.view_layers, self.view_dimensions = layers, views.shape[1]
+        self._usual_views = views.mean(dim=0)
+        return layers
 
     def _build(self, precision: str) -> Backend | None:
         match precision:
@@ -103,4 +148,33 @@ class TextEncoder(Encoder):
     def _run(self, texts: Sequence[str]) -> Tensor:
         tokens = self._tokenizer(texts)
         order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]))
-        return self._backend.embed([tokens[row] for row in order])[torch.tensor(order).argsort()]
+        vectors = self._backend.embed([tokens[row] for row in order])[torch.tensor(order).argsort()]
+        if self.view_dimensions:
+            views = vectors[:, self.dimensions :]
+            views = views.unflatten(1, (len(self._backend.view_layers), -1))
+            vectors[:, self.dimensions :] = normalize(views, dim=2).flatten(1)
+        # Texts that the model cannot read would all have one key. A zero key is near to nothing.
+        if unreadable := [row for row in order if self._tokenizer.is_unreadable(tokens[row])]:
+            vectors[unreadable] = 0
+        self._watch_unknown(tokens)
+        return vectors
+
+    def _watch_unknown(self, texts: list[list[int]]) -> None:
+        if self._unknown < 0:
+            return
+        self._unknown += sum(map(self._tokenizer.count_unknown, texts))
+        self._read += sum(map(len, texts))
+        if self._unknown >= max(_FEW_UNKNOWN, _UNKNOWN_SHARE * self._read):
+            self._unknown = -1  # it has been said
+            log.warning(
+                "The model does not know many of the texts' characters. For other languages than"
+                " English, try EVERLEARN_ENCODER__MODEL=%s.",
+                _MULTILINGUAL,
+            )
+        elif self._read > _WATCHED_TOKENS:
+            self._unknown = self._read = 0
+
+
+def _own_prompt(snapshot: Snapshot) -> str:
+    config = read_config(snapshot.folder / "config_sentence_transformers.json")
+    return str((config.get("prompts") or {}).get(config.get("default_prompt_name")) or "")

@@ -10,24 +10,34 @@ from ..tokens import most_tokens
 
 PROBE = "Café, HELLO world 42"  # tells apart tokenizers that differ in case or accents
 
-_DEFAULT_LENGTH = 512
+DEFAULT_LENGTH = 512
 _CHARACTERS_A_TOKEN = 6
 _SPARE_TOKENS = 128  # a word that is cut in two gives other tokens than it does whole
 
 
 class Tokenizer:
-    def __init__(self, snapshot: Snapshot, network: Any, max_length: int | None) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        network: Any,
+        max_length: int | None,
+        prompt: str = "",
+        default_length: int = DEFAULT_LENGTH,
+    ) -> None:
+        self._prompt = prompt
         self._own: Any = AutoTokenizer.from_pretrained(snapshot.folder, trust_remote_code=False)
         config = read_config(snapshot.folder / "sentence_bert_config.json")
         self._lower = bool(config.get("do_lower_case"))
         self._keeps_end = self._own.truncation_side == "left"
         self.filler: int = self._own.pad_token_id or 0
         self.max_length: int = min(
-            max_length or config.get("max_seq_length") or _DEFAULT_LENGTH,
+            max_length or config.get("max_seq_length") or default_length,
             most_tokens(network, self._own),
         )
         added = self._own(PROBE, return_special_tokens_mask=True)["special_tokens_mask"]
         self._opening, self._closing = added.index(0), added[::-1].index(0)
+        self.prompt_tokens = len(self._enough_of([""])[0]) - self._closing if prompt else 0
+        self._unknown: int | None = self._own.unk_token_id
 
     def vocabulary(self) -> list[tuple[str, int]]:
         return sorted(self._own.get_vocab().items())
@@ -38,12 +48,23 @@ class Tokenizer:
 
     def cut(self, texts: Sequence[str]) -> list[bool]:
         # An ASCII character gives at most one token, and one more may mark the first word.
-        sure = self.max_length - self._opening - self._closing - 1
+        sure = self.max_length - self._opening - self._closing - 1 - len(self._prompt.encode())
         return [
             not (len(text) <= sure and text.isascii())
             and len(self._enough_of([text])[0]) > self.max_length
             for text in texts
         ]
+
+    def count_unknown(self, ids: list[int]) -> int:
+        return ids.count(self._unknown) if self._unknown is not None else 0
+
+    def is_unreadable(self, ids: list[int]) -> bool:
+        """Say whether a text has unknown tokens, and nothing else but punctuation."""
+        own = ids[self.prompt_tokens or self._opening : len(ids) - self._closing]
+        if not self.count_unknown(own):
+            return False
+        known = self._own.convert_ids_to_tokens([each for each in own if each != self._unknown])
+        return not any(character.isalnum() for token in known for character in token)
 
     def _truncated(self, ids: list[int]) -> list[int]:
         if len(ids) <= self.max_length:
@@ -57,6 +78,7 @@ class Tokenizer:
         size = enough * _CHARACTERS_A_TOKEN * growth
         texts = [text.strip() for text in texts]
         parts = [text[-size:] if self._keeps_end else text[:size] for text in texts]
+        parts = [(self._prompt + part).strip() for part in parts] if self._prompt else parts
         # The options never change, because setting them is not safe beside another thread.
         found = self._own(
             [part.lower() for part in parts] if self._lower else parts,

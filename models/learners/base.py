@@ -10,6 +10,7 @@ import torch
 from ...memory.index import Examples, Memory, Neighbors
 from ...memory.job import Job
 from ...memory.keys import Keys
+from ...memory.ledger import Input
 from .checkpoint import Checkpoint
 from .metrics import LearnerMetrics
 from .tuning import Tuning
@@ -20,6 +21,13 @@ Scores = list[dict[str, Any]]  # each a label with its probability, the likelies
 class Queries(NamedTuple):
     keys: Keys
     values: Sequence[Any] = ()  # the inputs themselves, for a learner that needs them
+    features: Sequence[bytes] = ()  # each a JSON object, or empty
+    digests: Sequence[bytes] = ()  # of requests, by which their stored copies are found
+
+    @classmethod
+    def of(cls, keys: Keys, inputs: Sequence[Input]) -> "Queries":
+        values, features = [each.value for each in inputs], [each.features for each in inputs]
+        return cls(keys, values, features, [each.digest for each in inputs])
 
 
 class Prediction(NamedTuple):
@@ -34,7 +42,7 @@ class Learner(ABC):
     # Whether a removed example leaves no trace in the model.
     unlearns_exactly: ClassVar[bool]
     # Whether it reads the inputs themselves, and not just their keys.
-    needs_inputs: ClassVar[bool] = False
+    needs_inputs = False
     # Whether it learns from unlabelled examples. Only then is the memory's pool filled.
     uses_unlabeled: ClassVar[bool] = False
     # The work of an adapted answer, as a multiple of encoding its input.
@@ -63,6 +71,10 @@ class Learner(ABC):
     ) -> Prediction:
         """Do as `predict`, where it can without what it has guessed of unlabelled examples."""
         return self.predict(queries, neighbors, adapt)
+
+    def explain(self, queries: Queries, row: int, label: str) -> dict[str, Any]:
+        """Give the fields that it adds to a reply's explanation, beside the neighbours."""
+        return {}
 
     @abstractmethod
     def leave_one_out(self, examples: Examples) -> torch.Tensor:

@@ -20,6 +20,7 @@ class Calibration(NamedTuple):
     temperature: float = 0.1
     threshold: float = 0.03  # less familiar than this is an abstention
     usual: float = 0.03  # the familiarity that all but a few stored examples reach
+    is_fitted: bool = False
 
 
 def familiarity(scores: Tensor, nearest: Tensor) -> Tensor:
@@ -49,19 +50,24 @@ class Calibrator:
 
     @property
     def loss(self) -> float:
-        return float(self._losses.min())
+        return self._lowest()[1]
+
+    def _lowest(self) -> tuple[float, float]:
+        """Give the best temperature's log ratio and its loss, by a parabola through three."""
+        best = int(self._losses.argmin())
+        if not 0 < best < len(_LOG_RATIOS) - 1:
+            return float(_LOG_RATIOS[best]), float(self._losses[best])
+        left, middle, right = self._losses[best - 1 : best + 2].tolist()
+        shift = (left - right) / (2 * (left - 2 * middle + right))
+        return float(_LOG_RATIOS[best]) + _LOG_STEP * shift, middle - shift * (left - right) / 4
 
     def fit(self, abstain_rate: float) -> Calibration:
         if self.count < MIN_SAMPLE:
             return self._default if abstain_rate else self._default._replace(threshold=0)
-        best = int(self._losses.argmin())
-        log_ratio = float(_LOG_RATIOS[best])
-        if 0 < best < len(_LOG_RATIOS) - 1:  # the bottom of the parabola through three losses
-            left, middle, right = self._losses[best - 1 : best + 2].tolist()
-            log_ratio += _LOG_STEP * (left - right) / (2 * (left - 2 * middle + right))
         familiarities = torch.cat(self._familiarities)
         return Calibration(
-            self._default.temperature * math.exp(log_ratio),
+            self._default.temperature * math.exp(self._lowest()[0]),
             float(familiarities.quantile(abstain_rate)) if abstain_rate else 0,
             float(familiarities.quantile(_UNUSUAL_SHARE)),
+            is_fitted=True,
         )

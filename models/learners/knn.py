@@ -9,7 +9,7 @@ from ...memory.index import Examples, Neighbors
 from .tuned import HeldOut, TunedLearner
 
 
-class Knn(TunedLearner):
+class Knn(TunedLearner[float]):
     options = (20.0, 5.0, 10.0, 40.0, 80.0)  # how sharply a vote fades with distance
 
     def update(self, added: Examples, removed: Examples) -> None:

@@ -1,19 +1,22 @@
 """The shared half of the learners that can score an example as if it had never been stored."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ...memory.index import Examples, Memory, Neighbors
-from ...memory.keys import Keys
+from ...memory.keys import Ints, Keys
 from .base import Learner, Prediction, Queries
 from .calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
+from .copies import follow_copies
 
-_SAMPLE = 2000
+Option = TypeVar("Option")
+
+SAMPLE = 2000
 _STEP, _STEP_SCORES = 32, 2**15  # examples, and scores, between two chances to answer a request
 _SPARE = 32  # neighbours fetched to stand in for the example's own copies
 _COPY_DISTANCE = 1e-5  # squared; rounding alone can move a text's key by less than this
@@ -22,46 +25,56 @@ _COPY_DISTANCE = 1e-5  # squared; rounding alone can move a text's key by less t
 class HeldOut(NamedTuple):
     """Stored examples, each with its copies (itself among them) told from its neighbours."""
 
+    keys: Keys
     units: Tensor
     copies: Tensor  # examples by classes: how many copies have each label
     neighbors: Neighbors
     usable: Tensor  # examples by neighbours: false where copies left too few real ones
 
 
-class TunedLearner(Learner):
+class Trials(NamedTuple, Generic[Option]):
+    """These are a few held-out examples, with the scores that each option gave them."""
+
+    numbers: Ints
+    classes: Tensor
+    nearest: Tensor
+    is_blank: Tensor  # whether each one's key is zero
+    scores: dict[Option, Tensor]
+
+
+class TunedLearner(Learner, Generic[Option]):
     """This chooses among a few options, and calibrates, by leave-one-out log loss.
 
     The sample is picked by priority, so the result depends only on what is stored.
     """
 
     unlearns_exactly = True
-    options: ClassVar[Sequence[float]]  # the first is the default
-    unadapted: ClassVar[float | None] = None  # the option that turns adaptation off, if any
+    options: Sequence[Option]  # the first is the default
+    needs_neighbors = True  # whether an example that has only copies around it cannot be scored
 
     def __init__(
         self, memory: Memory, device: torch.device, neighbors: int, abstain_rate: float
     ) -> None:
         super().__init__(memory, device, neighbors)
         self._abstain_rate = abstain_rate
-        self._all_options = [*self.options, *([] if self.unadapted is None else [self.unadapted])]
-        self._adopt({option: Calibrator() for option in self._all_options})
+        self._adopt({option: Calibrator() for option in self.options})
 
     @abstractmethod
-    def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
+    def _scores(self, units: Tensor, neighbors: Neighbors, option: Option) -> Tensor:
         """Score queries by classes: near 1 for a class that fits, and near 0 for the rest."""
 
     @abstractmethod
-    def _held_out_scores(self, held_out: HeldOut, options: Sequence[float]) -> list[Tensor]:
+    def _held_out_scores(self, held_out: HeldOut, options: Sequence[Option]) -> list[Tensor]:
         """For each option, the scores that the examples would get without their copies."""
 
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
-        option = self.option if adapt or self.unadapted is None else self.unadapted
-        calibration = self._calibrations[option]
-        neighbors = neighbors.to(self.device)
-        scores = self._hide_unused(self._scores(self._units(queries.keys), neighbors, option))
-        familiar = familiarity(scores, neighbors.similarities[:, 0])
+        near, calibration = neighbors.to(self.device), self._calibrations[self.option]
+        scores = self._hide_unused(self._scores(self._units(queries.keys), near, self.option))
+        familiar = familiarity(scores, near.similarities[:, 0])
+        probabilities = self._softmax(scores / calibration.temperature)
         return Prediction(
-            self._softmax(scores / calibration.temperature), familiar < calibration.threshold
+            follow_copies(self.memory, queries, near, probabilities),
+            familiar < calibration.threshold,
         )
 
     def leave_one_out(self, examples: Examples) -> Tensor:
@@ -69,35 +82,58 @@ class TunedLearner(Learner):
         return self._softmax(scores / self._calibrations[self.option].temperature)
 
     def tune(self) -> Iterator[None]:
-        calibrators = {option: Calibrator() for option in self._all_options}
-        numbers = self.memory.index.lowest(_SAMPLE)
+        return self._choose(self.memory.index.lowest(SAMPLE), self._held_out_scores)
+
+    def _choose(
+        self,
+        numbers: Ints,
+        score: Callable[[HeldOut, Sequence[Option]], list[Tensor]],
+        keep: Callable[[Trials[Option]], None] = lambda trials: None,
+    ) -> Iterator[None]:
+        """Try every option on a sample, and adopt the best. `keep` is shown what was tried."""
+        calibrators = {option: Calibrator() for option in self.options}
         step = max(2, min(_STEP, _STEP_SCORES // max(1, len(self.memory.labels))))
         for start in range(0, len(numbers) if len(numbers) >= MIN_SAMPLE else 0, step):
             examples = self.memory.index.get(numbers[start : start + step])
             if len(examples.numbers):
-                self._observe(examples, calibrators)
+                trials = self._try(examples, score)
+                for option, scores in trials.scores.items():
+                    calibrators[option].observe(scores, trials.classes, trials.nearest)
+                keep(trials)
             yield
         self._adopt(calibrators)
 
-    def _observe(self, examples: Examples, calibrators: dict[float, Calibrator]) -> None:
+    def _try(
+        self, examples: Examples, score: Callable[[HeldOut, Sequence[Option]], list[Tensor]]
+    ) -> Trials[Option]:
         held_out = self._hold_out(examples, copies=True)
         classes = torch.from_numpy(examples.classes).to(self.device)
         counts = torch.from_numpy(self.memory.labels.counts).to(self.device)
         # Left out, the only example of a label could not be right: it teaches nothing.
-        own = held_out.copies.gather(1, classes[:, None])[:, 0]
-        fair = held_out.usable[:, 0] & (counts[classes] > own)
-        nearest = held_out.neighbors.similarities[fair, 0]
-        all_scores = self._held_out_scores(held_out, self._all_options)
-        for option, scores in zip(self._all_options, all_scores, strict=True):
-            calibrators[option].observe(self._hide_unused(scores[fair]), classes[fair], nearest)
+        fair = counts[classes] > held_out.copies.gather(1, classes[:, None])[:, 0]
+        if self.needs_neighbors:
+            fair &= held_out.usable[:, 0]
+        scores = zip(self.options, score(held_out, self.options), strict=True)
+        return Trials(
+            examples.numbers[fair.cpu().numpy()],
+            classes[fair],
+            held_out.neighbors.similarities[fair, 0],
+            ~held_out.units[fair].any(dim=1),
+            {option: self._hide_unused(each[fair]) for option, each in scores},
+        )
 
-    def _adopt(self, calibrators: dict[float, Calibrator]) -> None:
+    def _adopt(self, calibrators: dict[Option, Calibrator]) -> None:
         self.option = self.options[0]
         if calibrators[self.option].count >= MIN_SAMPLE:
-            self.option = min(self.options, key=lambda option: round(calibrators[option].loss, 6))
-        self._calibrations: dict[float, Calibration] = {
+            losses = {o: round(each.loss + self._handicap(o), 6) for o, each in calibrators.items()}
+            self.option = min(self.options, key=losses.__getitem__)
+        self._calibrations: dict[Option, Calibration] = {
             option: calibrator.fit(self._abstain_rate) for option, calibrator in calibrators.items()
         }
+
+    def _handicap(self, option: Option) -> float:
+        """Say by how much an option's summed log loss must be lower for it to be chosen."""
+        return 0
 
     def _hold_out(self, examples: Examples, copies: bool) -> HeldOut:
         """Leave each example out, and with `copies` also the others that have its key."""
@@ -116,7 +152,7 @@ class TunedLearner(Learner):
         kept = left_out.byte().argsort(dim=1, stable=True)[:, : self.neighbors]
         each = torch.arange(len(units), device=self.device)[:, None]
         neighbors = Neighbors(*(part[each, kept] for part in found))
-        return HeldOut(units, votes, neighbors, ~left_out[each, kept])
+        return HeldOut(examples.keys, units, votes, neighbors, ~left_out[each, kept])
 
     def _units(self, keys: Keys) -> Tensor:
         return torch.from_numpy(keys.units).to(self.device).double()

@@ -45,7 +45,7 @@ def test_run_shows_that_ridge_keeps_what_a_plain_learner_loses(bench, blobs):
     command = "run blobs --learners softmax,ridge --schedules class-by-class --seeds 2"
     command += " --batches 12 --points 4 --set learner.learning_rate=1"
     lines = bench(command).out.splitlines()
-    assert lines[-2].split()[:7] == ["ridge", "100.0", "±", "0.0", "0.0", "±", "0.0"]
+    assert lines[-2].split()[:10] == ["ridge", *["100.0", "±", "0.0"] * 2, "0.0", "±", "0.0"]
 
     report = results("run")
     softmax, ridge = report["summary"]
@@ -126,3 +126,23 @@ def test_a_mistake_is_explained_before_anything_runs(bench, blobs, monkeypatch, 
     monkeypatch.setattr("everlearn.bench.contenders.find_spec", lambda n: n != "river" or None)
     assert re.search(message, bench(command, status=1).err)
     assert not Path("bench-results").exists()
+
+
+@pytest.mark.integration
+def test_ridge_and_the_svm_read_features_and_the_fine_tuned_peer_reads_text(bench, write_set):
+    def rows(numbers):
+        """The text gives half of the label, and a feature the other half."""
+        topics = ("my parcel is late", "please refund me")
+        return [
+            {"text": f"{topics[n % 2]}, order {n}", "features": {"vip": n % 4 < 2}, "label": n % 4}
+            for n in numbers
+        ]
+
+    write_set("tickets", rows(range(120)), rows(range(200, 240)))
+    bench(
+        "run tickets --learners ridge,tfidf-svm,fine-tuned --schedules 1-way --seeds 1 --points 2"
+    )
+    ridge, svm, tuned = results("run")["runs"]
+    assert ridge["macro_f1"] == svm["accuracy"] == 1
+    assert 0.3 < tuned["accuracy"] < 0.8
+    assert [len(run["curve"]) for run in (ridge, svm, tuned)] == [2, 1, 1]

@@ -39,3 +39,7 @@ def test_unlabelled_examples_gain_and_foreign_ones_cost_nothing():
     assert unlabeled.few_labels(hard, load_settings(), seed=0)["gain"] > 0.01
     strangers = part([e for e in clusters(640, 64) if int(e["label"][1:]) >= 40])
     assert unlabeled.foreign(DATA, strangers, load_settings(), None)["loss to foreign traffic"] == 0
+
+
+def test_small_labels_hold_beside_a_catch_all():
+    assert min(feedback.catch_all(DATA, load_settings(), seed=0).values()) > 0.9

@@ -128,6 +128,14 @@ def test_predictions_are_timed_alone_while_learning_and_against_mbpa(run, tiny):
 
 
 @pytest.mark.integration
+def test_the_growth_of_time_and_memory_with_texts_is_measured(run, tiny):
+    found, _ = run(f"growth {tiny} --most-texts 300")
+    small, large = (value(found, f"Time until idle at {n} texts") for n in (30, 300))
+    assert value(found, "Growth of the time until idle") == pytest.approx(large / small)
+    assert large > small > 0
+
+
+@pytest.mark.integration
 def test_an_idle_daemon_is_watched_against_apache_kafka(run, tiny):
     found, _ = run(f"idle {tiny} --idle-seconds 3")
     assert 0 < value(found, "CPU while idle") < 50

@@ -22,6 +22,7 @@ def main():
     with Engine(folder / "state", **SETTINGS) as engine:
         engine.learn(e | {"subject": f"s{row % 40}"} for row, e in enumerate(clusters(120)))
         engine.learn(without("label", clusters(30, seed=1, prefix="u")))
+        engine.learn(clusters(8)[4] | {"features": {"plan": "pro", "seats": 40}})
         engine.label("e1", "c2", confirmed=True)
         engine.label("late", "c3")
         engine.unlabel("e2")

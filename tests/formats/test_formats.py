@@ -1,10 +1,14 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from everlearn.daemon import Engine
+from everlearn.daemon import Engine, EverlearnError
+from everlearn.daemon.app.rebuild import rebuild
+from everlearn.daemon.settings.loading import load_settings
 from everlearn.memory.folder.state_folder import FORMAT
 from support.data import clusters, scores
 from support.model import deliver, open_model
@@ -42,3 +46,43 @@ def test_its_rules_markers_and_held_labels_still_apply(sample):
         deliver(model, *enumerate([*events, {"id": "late", "vector": old[1]["vector"]}], 1))
         assert model.example("e3") is model.example("x") is None
         assert [model.example(each)["label"] for each in ("y", "late")] == ["Rückgabe", "c3"]
+
+
+@pytest.fixture
+def texts(tmp_path):
+    """A folder of format 1 with the default encoder, and some of the demo's tickets."""
+    return shutil.copytree(Path(__file__).with_name("1") / "texts", tmp_path / "texts")
+
+
+def rows_of(folder):
+    query = "SELECT examples.*, payload FROM examples JOIN inputs USING (number)"
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as ledger:
+        return [ledger.execute(each).fetchall() for each in (query, "SELECT * FROM markers")]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_folder_of_format_1_is_migrated_whole_even_after_a_kill(texts, killed):
+    before, manifest = rows_of(texts), texts / "manifest.json"
+    if killed:  # between the migration's two steps, each of which is atomic
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    with Engine(texts, encoder={"precision": "fp32"}) as engine:
+        reply = engine.predict("Where is my parcel?", explain=True)
+        assert (reply["label"], bool(reply["words"])) == ("delivery", True)
+        assert "views" not in engine.status()["encoder"]
+    assert (rows_of(texts), json.loads(manifest.read_text())["format"]) == (before, FORMAT)
+
+
+@pytest.mark.integration
+def test_a_rebuild_gives_a_folder_of_format_1_its_views_and_loses_nothing(texts, tmp_path):
+    encoder, new = {"precision": "fp32"}, tmp_path / "new"
+    with pytest.raises(EverlearnError, match="everlearn rebuild"):
+        Engine(texts, encoder=encoder | {"views": True})
+    with Engine(texts, encoder=encoder) as engine:
+        engine.learn({"id": "f", "text": "Hello", "features": {"plan": "pro"}, "label": "other"})
+    rebuild(load_settings(overrides={"state_dir": texts, "encoder": encoder}), new, print)
+
+    assert rows_of(new) == rows_of(texts)
+    with Engine(new, encoder=encoder) as engine:
+        assert engine.status()["encoder"]["views"] == [1, 3]
+        assert engine.example("f")["features"] == {"plan": "pro"}
+        assert engine.predict("Where is my parcel?")["label"] == "delivery"

@@ -70,6 +70,7 @@ def _serve():
 
     for module in _IMPORTED:
         importlib.import_module(module)
+    importlib.import_module("everlearn.models.learners.ridge.word_upkeep").compile_loops()
     gc.freeze()
     living = set()
     for request in map(json.loads, sys.stdin):

@@ -18,6 +18,50 @@ def key_of(vector):
     return Keys.round(np.array([vector], np.float32)).units.tobytes()
 
 
+def random_event(generator, inputs):
+    number = generator.randrange(70)
+    label, to = generator.choices("abcde", k=2)
+    example = {"id": number, **generator.choice(inputs), "subject": f"u{number % 12}"}
+    choices = [
+        (60, example | {"label": label}),
+        (8, example),
+        (14, {"id": number, "label": label}),
+        (3, {"op": "unlabel", "id": number}),
+        (5, {"op": "forget", "id": number}),
+        (1.5, {"op": "forget", "subject": example["subject"]}),
+        (3, {"op": "rename", "label": label, "to": to}),
+        (0.7, {"op": "retire", "label": label}),
+    ]
+    return generator.choices([event for _, event in choices], [weight for weight, _ in choices])[0]
+
+
+def survivors(history):
+    """What is left after the events in order, by the plainest reading of the rules."""
+    rows, erased_at = {}, {}
+    for time, event in enumerate(history):
+        op = event.get("op")
+        if op is None:
+            row = rows.setdefault(event["id"], {})
+            # A label that waited turns out to be from before its subject was erased.
+            if row.get("labeled_at", time) < erased_at.get(event.get("subject"), -1):
+                row.clear()
+            row.update(event, **({"labeled_at": time} if "label" in event else {}))
+        elif op == "unlabel":
+            rows.get(event["id"], {}).pop("label", None)
+        elif op == "forget" and "id" in event:
+            rows.pop(event["id"], None)
+        elif op == "forget":
+            erased_at[event["subject"]] = time
+            rows = {i: row for i, row in rows.items() if row.get("subject") != event["subject"]}
+        else:
+            for row in rows.values():
+                if row.get("label") == event["label"]:
+                    row["label"] = event.get("to")
+    fields = ("id", "vector", "text", "features", "label")
+    whole = (row for row in rows.values() if "vector" in row or "text" in row)
+    return [{name: row.get(name) for name in fields} for row in whole]
+
+
 class History:
     """`stored` holds each example by its id, as the event that would make it afresh."""
 

@@ -14,9 +14,8 @@ def tiny_text_model(folder, seed=0, **shape):
     BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
     torch.manual_seed(seed)
     shape = {"hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 16} | shape
-    config = BertConfig(
-        vocab_size=len(words), num_attention_heads=2, max_position_embeddings=96, **shape
-    )
+    shape.setdefault("max_position_embeddings", 96)
+    config = BertConfig(vocab_size=len(words), num_attention_heads=2, **shape)
     network = BertModel(config)
     with torch.no_grad():  # so that the letters, and not their places, decide the vectors
         network.embeddings.position_embeddings.weight *= 0.1

@@ -11,9 +11,11 @@ export function describeAnswer(reply, neighbors) {
   const scores = (reply.scores ?? []).map((score) =>
     html("div", { class: "score" }, ...scoreParts(score)),
   );
+  const words = (reply.words ?? []).map((each) => each.word);
   return [
     verdict(reply),
     html("div", { class: "scores" }, ...scores),
+    ...(words.length ? [html("p", { class: "muted reasons" }, `Telling words: ${words.join(", ")}`)] : []),
     html("h3", { class: "row spread" }, "Nearest examples", html("span", {}, "Similarity")),
     html("ol", { class: "neighbors" }, ...neighbors.map(neighborRow)),
   ];

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....memory.ledger import Event, Forget, Stamped, Unlabel, Upsert, make_stamp, time_of
 from ...errors import RequestError, invalid
-from ...protocol.mapping import ABSENT, find, is_envelope
+from ...protocol.mapping import ABSENT, combine, find, is_envelope
 from ...protocol.parser import Parser
 from ...settings import FieldSettings
 from ..client import stamp_of
@@ -55,8 +55,12 @@ class ChangeReader:
         self._parser = parser
         self._inputs = (parser.inputs.kind.field, *parser.inputs.kind.other_fields)
         self._label = parser.task.target
-        names = ("id", "subject", self._label, *self._inputs)
-        self._columns = {name: path for name in names if (path := fields.sources.get(name, name))}
+        names = {"id", "subject", self._label, *self._inputs} - fields.unread
+        sources = {name: paths for name, paths in fields.sources.items() if paths}
+        self._sources = {name: [name] for name in names} | {
+            name: sources[name] for name in {*names, *fields.unread, "features"} & sources.keys()
+        }
+        self._columns = {name: paths[-1] for name, paths in self._sources.items()}
         self._warned = False
         self._deletes: dict[tuple[str, int], tuple[int, Counter[str | None]]] = {}
 
@@ -91,7 +95,7 @@ class ChangeReader:
         row = self._read(change.after)
         if any(row.get(name) is None for name in self._inputs):
             return None
-        return {name: row.get(name) for name in ("id", *self._inputs)}
+        return {name: row.get(name) for name in ("id", "features", *self._inputs)}
 
     def stamp(self, record: Any, events: list[Event]) -> list[Stamped]:
         """Stamp events. A row put back in the millisecond of its `forget` is stamped after."""
@@ -108,7 +112,11 @@ class ChangeReader:
 
     def _read(self, row: TableRow) -> TableRow:
         """The columns by their usual names. Blank is None, and an unchanged value is left out."""
-        found = {name: find(row, column) for name, column in self._columns.items()}
+        found = {}
+        for name, paths in self._sources.items():
+            values = {path: find(row, path) for path in paths}
+            unchanged = any(value in _UNAVAILABLE for value in values.values())
+            found[name] = _WORD if unchanged else combine(name, values)
         for name in ("id", *self._inputs):
             if found.get(name, ABSENT) is ABSENT:
                 raise invalid(

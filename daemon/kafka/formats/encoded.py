@@ -30,6 +30,8 @@ class _Input(BaseModel):
     digest: str
     key: str
     norm: Annotated[float, Field(ge=0)]
+    views: str = ""
+    features: dict[str, bool | int | float | str] = {}
 
 
 class _Event(BaseModel, extra="allow"):
@@ -77,16 +79,25 @@ def write_event(
         if isinstance(value, Input):
             assert key is not None
             fields["encoder"] = encoder
-            binary = KINDS[value.field].is_file
-            value = {
-                "field": value.field,
-                "payload": _base64(value.payload) if binary else value.payload.decode(),
-                "digest": value.digest.hex(),
-                "key": _base64(key.unit),
-                "norm": key.norm,
-            }
+            value = _fields_of(value, key)
         fields[name] = tuple(value) if isinstance(value, Answer) else value
     return orjson.dumps(fields)
+
+
+def _fields_of(given: Input, key: Key) -> dict[str, object]:
+    binary = KINDS[given.field].is_file
+    fields: dict[str, object] = {
+        "field": given.field,
+        "payload": _base64(given.payload) if binary else given.payload.decode(),
+        "digest": given.digest.hex(),
+        "key": _base64(key.unit),
+        "norm": key.norm,
+    }
+    if key.views:
+        fields["views"] = _base64(key.views)
+    if given.features:
+        fields["features"] = orjson.Fragment(given.features)
+    return fields
 
 
 def read_record(value: bytes | None) -> Encoded | ProgressReport:
@@ -130,7 +141,9 @@ def _input_of(given: _Input) -> Input:
         raise ValueError("its key is not finite")
     cost = 1 + len(payload) // _BYTES_A_TOKEN
     digest = bytes.fromhex(given.digest)
-    return Input(given.field, None, payload, digest, cost, key=Key(unit, given.norm))
+    key = Key(unit, given.norm, binascii.a2b_base64(given.views))
+    features = orjson.dumps(given.features) if given.features else b""
+    return Input(given.field, None, payload, digest, cost, key=key, features=features)
 
 
 def _check_format(value: bytes | None) -> None:

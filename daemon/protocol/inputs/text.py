@@ -1,4 +1,4 @@
-"""A text is stored as UTF-8."""
+"""A text is stored whole, as UTF-8. With `encoder.clean`, the model reads only a part of it."""
 
 from typing import Any
 
@@ -12,5 +12,23 @@ class TextInput(InputKind):
 
     def read(self, fields: dict[str, Any]) -> Input:
         payload = check_text("text", fields["text"], self._limits.text_length)
-        cost = min(len(payload) // 4 + 3, 256)
-        return Input(self.field, fields["text"], payload, digest_of(payload), cost)
+        text = self._cleaned(fields["text"])
+        size = len(payload) if text is fields["text"] else len(text.encode())
+        return Input(self.field, text, payload, digest_of(payload), min(size // 4 + 3, 256))
+
+    @classmethod
+    def write(cls, given: Input) -> dict[str, Any]:
+        return {cls.field: given.payload.decode()}
+
+    def value_of(self, payload: bytes) -> str:
+        return self._cleaned(payload.decode())
+
+    def show(self, payload: bytes) -> dict[str, Any]:
+        return {self.field: payload.decode()}
+
+    def _cleaned(self, text: str) -> str:
+        if not (self._encoder and self._encoder.clean):
+            return text
+        from .mail import clean_email  # lxml would slow the start of every command
+
+        return clean_email(text)

@@ -14,6 +14,8 @@ class Backend(ABC):
     """A backend runs an encoder's network. All those of one network give nearly the same keys."""
 
     precision: str  # of the matrix products
+    # Of a text model, counted from 1. Each one's mean over the tokens follows a text's vector.
+    view_layers: Sequence[int] = ()
 
     @abstractmethod
     def embed(self, inputs: Sequence[Any]) -> Tensor:

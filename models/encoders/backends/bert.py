@@ -108,6 +108,13 @@ def blocks_of(texts: Sequence[list[int]]) -> list[Block]:
     return [np.array(list(equal)) for _, equal in groupby(texts, len)]
 
 
+def means_of(tokens: NDArray[np.float32], blocks: Sequence[Block]) -> NDArray[np.float32]:
+    """Give the mean of each text's token vectors."""
+    parts = np.split(tokens, np.cumsum([block.size for block in blocks[:-1]], dtype=int))
+    means = [part.reshape(*b.shape, -1).mean(axis=1) for part, b in zip(parts, blocks, strict=True)]
+    return np.concatenate(means)
+
+
 def split_evenly(texts: Sequence[list[int]], size: int) -> Iterator[Sequence[list[int]]]:
     """Give parts of about `size` tokens, all alike, since a small one costs more for each token."""
     total = sum(map(len, texts))

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ....memory.keys import Floats
 from ..pooling import Pooling
 from .base import HALVES, Backend
-from .bert import Bert, Block, Linear, blocks_of, split_evenly
+from .bert import Bert, Block, Linear, blocks_of, means_of, split_evenly
 
 PASS_TOKENS = 384  # for each thread; more would not fit in its cache
 
@@ -30,10 +31,12 @@ class PackedBackend(Backend):
 
     def embed(self, texts: Sequence[list[int]]) -> Tensor:
         passes = map(blocks_of, split_evenly(texts, PASS_TOKENS * torch.get_num_threads()))
-        return torch.cat([self._pooling.of_packed(self.run(blocks), blocks) for blocks in passes])
+        return torch.cat([self._pooling.of_packed(*self.run(blocks), blocks) for blocks in passes])
 
-    def run(self, blocks: Sequence[Block], inputs: dict[Linear, Tensor] | None = None) -> Tensor:
-        """A vector for each token. `inputs` is filled with what each linear layer was given."""
+    def run(
+        self, blocks: Sequence[Block], inputs: dict[Linear, Tensor] | None = None
+    ) -> tuple[Floats, list[Floats]]:
+        """Give the tokens' vectors and the views. `inputs` gets each linear layer's input."""
 
         def multiply(linear: Linear, vectors: Tensor) -> Tensor:
             if inputs is not None:
@@ -44,13 +47,16 @@ class PackedBackend(Backend):
         sizes = [block.size for block in blocks]
         biases = [self._bert.attention_bias(block) for block in blocks]
         vectors: Tensor = self._bert.first_norm(torch.from_numpy(self._bert.embed(blocks)))
-        for layer in self._bert.layers:
+        views = []
+        for depth, layer in enumerate(self._bert.layers, 1):
             parts = multiply(layer.qkv, vectors).split_with_sizes(sizes)
             mixed = torch.cat(list(map(self._attend, parts, blocks, biases)))
             vectors = layer.attention_norm(multiply(layer.out, mixed).add_(vectors))
             hidden = layer.activation(multiply(layer.up, vectors))
             vectors = layer.last_norm(multiply(layer.down, hidden).add_(vectors))
-        return vectors
+            if depth in self.view_layers:
+                views.append(means_of(vectors.numpy(), blocks))
+        return vectors.numpy(), views
 
     def _attend(self, qkv: Tensor, block: Block, bias: Tensor | None) -> Tensor:
         query, key, value = qkv.view(*block.shape, 3, self._bert.heads, -1).permute(2, 0, 3, 1, 4)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...tokens import padded, passes
-from ..pooling import Pooling
+from ..pooling import POOLINGS, Pooling
 from .base import Backend, run_in
 
 _GPU_PASSES = {"tokens": 16384, "padding": 2048}  # a pass there costs more than much padding does
@@ -25,9 +25,14 @@ class PaddedBackend(Backend):
         for rows in passes(list(map(len, texts)), **({} if device.type == "cpu" else _GPU_PASSES)):
             ids = padded([texts[row] for row in rows], self._filler, device)
             mask = padded([[1] * len(texts[row]) for row in rows], 0, device)
-            vectors.append(self._pooling(run_in(self.precision, self._tokens, ids, mask), mask))
+            layers = run_in(self.precision, self._layers, ids, mask).unbind(dim=1)
+            views = [POOLINGS["mean"](each, mask) for each in layers[1:]]
+            vectors.append(torch.hstack([self._pooling(layers[0], mask), *views]))
         return torch.cat(vectors).cpu()
 
-    def _tokens(self, ids: Tensor, mask: Tensor) -> Tensor:
-        vectors: Tensor = self._network(input_ids=ids, attention_mask=mask).last_hidden_state
-        return vectors
+    def _layers(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """Give the tokens' vectors from the last layer, and then from those of the views."""
+        wanted = {"output_hidden_states": True} if self.view_layers else {}
+        output = self._network(input_ids=ids, attention_mask=mask, **wanted)
+        lower = [output.hidden_states[depth] for depth in self.view_layers]
+        return torch.stack([output.last_hidden_state, *lower], dim=1)

@@ -6,52 +6,63 @@ steps: it is a kernel ridge regression on the neighbours' residuals.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cached_property, reduce
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import product
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
+from numpy.random import RandomState
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ....memory.index import Examples, Memory, Neighbors
-from ..tuned import HeldOut, TunedLearner
+from ....memory.keys import Ints, Keys
+from ..calibration import MIN_SAMPLE
+from ..tuned import HeldOut, Trials, TunedLearner
+from .solution import Inverse, Solution, targets_for
 
-_RIDGE = 0.3
+_RIDGES = (0.3, 1.0, 3.0)
+_LOCAL_STRENGTHS = (0.3, 0.1, 1.0, 3.0, math.inf)
+_LARGEST_TUNED = 2400  # features; with more, a factorisation for each ridge would hold requests up
 _KERNEL_SHARPNESS = 3.0
+_VIEW_WEIGHT = 0.6  # beside the key; at 1, wording outweighs meaning where examples are few
 
 
-class Solution(NamedTuple):
-    factor: Tensor  # Cholesky factor of the regularised Gram matrix
-    targets: Tensor  # by class
-    weights: tuple[Tensor, ...]  # their product is features by classes
-
-    def scores(self, features: Tensor) -> Tensor:
-        return reduce(torch.matmul, self.weights, features)
+class Strengths(NamedTuple):
+    ridge: float  # how hard the base model is held to zero
+    local: float  # how hard the local fit is held to the base model; infinity turns it off
 
 
-class Ridge(TunedLearner):
-    options = (0.3, 0.1, 1.0, 3.0)  # how hard the local fit is held to the base model
-    unadapted: ClassVar[float] = math.inf
+class Ridge(TunedLearner[Strengths]):
+    """This regresses on keys and their views. `RidgeWithWords` makes a whole learner of it."""
+
+    needs_neighbors = False
 
     def __init__(
         self,
         memory: Memory,
         device: torch.device,
-        neighbors: int = 32,
-        abstain_rate: float = 0.02,
-        random_features: int = 0,
+        neighbors: int,
+        abstain_rate: float,
+        random_features: int,
+        balance: float,
     ) -> None:
+        inputs = memory.dimensions + memory.view_dimensions
+        size = random_features or inputs
+        ridges = _RIDGES if size <= _LARGEST_TUNED else _RIDGES[:1]
+        self.options = [Strengths(*each) for each in product(ridges, _LOCAL_STRENGTHS)]
         super().__init__(memory, device, neighbors, abstain_rate)
+        self._balance = balance
         self._projection = None
         if random_features:
             # NumPy promises that this legacy generator gives the same numbers in every version.
-            normal = np.random.RandomState(0).standard_normal((memory.dimensions, random_features))
+            normal = RandomState(0).standard_normal((inputs, random_features))
             self._projection = torch.from_numpy(normal).to(device)
-        size = random_features or memory.dimensions
-        self._gram = _RIDGE * torch.eye(size, dtype=torch.float64, device=device)
+        self._gram = torch.zeros(size, size, dtype=torch.float64, device=device)
         self._sums = self._gram.new_zeros(0, size)  # classes by features
+        self._inverse = Inverse(lambda: self._gram, self.option.ridge)
 
     def update(self, added: Examples, removed: Examples) -> None:
         counts = self.memory.labels.counts
@@ -59,60 +70,110 @@ class Ridge(TunedLearner):
             self._sums = torch.nn.functional.pad(self._sums, (0, 0, 0, new))
         for examples, sign in ((added, 1), (removed, -1)):
             if len(examples.classes):
-                features = self._features(self._units(examples.keys))
+                features = self._features(self._inputs(examples.keys))
                 classes = torch.from_numpy(examples.classes).to(self.device)
                 self._gram.addmm_(features.T, features, alpha=sign)
                 self._sums.index_add_(0, classes, features, alpha=sign)
+                self._note(features, sign)
         self._sums[removed.classes[counts[removed.classes] == 0]] = 0
+
+    def _note(self, features: Tensor, sign: int) -> None:
+        self._inverse.note(features, sign)
+        self.__dict__.pop("_solution", None)
+
+    def _reset(self) -> None:
+        """Drop what was solved, with the rows that it was corrected for."""
+        self._inverse.reset(self.option.ridge)
         self.__dict__.pop("_solution", None)
 
     @cached_property
     def _solution(self) -> Solution:
-        return solve(self._gram, self._sums, self.memory.labels.counts)
+        return Solution(self._inverse, self._sums, self._targets(self.memory.labels.counts))
 
-    def _scores(self, units: Tensor, neighbors: Neighbors, option: float) -> Tensor:
+    def _targets(self, counts: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(targets_for(counts, self._balance)).to(self.device)
+
+    def _tune(self, numbers: Ints, keep: Callable[[Trials[Strengths]], None]) -> Iterator[None]:
+        """Choose the strengths, by solutions that stay as they are while the sums move on."""
+        solutions = {}
+        for ridge in dict.fromkeys(
+            each.ridge for each in self.options if len(numbers) >= MIN_SAMPLE
+        ):
+            (inverse := Inverse(lambda: self._gram, ridge)).factorize()
+            targets = self._targets(self.memory.labels.counts)
+            solutions[ridge] = Solution(inverse, self._sums.clone(), targets)
+            yield
+        yield from self._choose(numbers, partial(self._held_out_scores, solutions=solutions), keep)
+        self._reset()
+
+    def _handicap(self, option: Strengths) -> float:
+        return float(option.ridge != _RIDGES[0])  # in a small sample, less than 1 is chance
+
+    def _scores(self, units: Tensor, neighbors: Neighbors, option: Strengths) -> Tensor:
+        """Score inputs. `units` and `neighbors` are as `_with_views` gives them."""
         features = self._features(units)
-        if option == self.unadapted:
+        if math.isinf(option.local):
             return self._solution.scores(features)
-        pull = local_fit(neighbors, None, option)
+        pull = local_fit(neighbors, None, option.local)
         remainder = features - (pull[:, None] @ self._features(neighbors.units))[:, 0]
         local = self._by_class(neighbors.classes, pull) * self._solution.targets
         return self._solution.scores(remainder) + local
 
-    def _held_out_scores(self, held_out: HeldOut, options: Sequence[float]) -> list[Tensor]:
-        solution = self._solution
-        factor, targets, _ = solution
-        features = self._features(held_out.units)
-        # Taking m copies of a key out changes the weights by one outer product (Sherman-Morrison).
-        direction = torch.cholesky_solve(features.T, factor).T
+    def _held_out_scores(
+        self,
+        held_out: HeldOut,
+        options: Sequence[Strengths],
+        solutions: dict[float, Solution] | None = None,
+    ) -> list[Tensor]:
+        inputs, neighbors = self._with_views(held_out.keys, held_out.neighbors)
+        features, near = self._features(inputs), self._features(neighbors.units)
+        strengths = list(dict.fromkeys(each.local for each in options))
+        pulls = _local_fits(neighbors, held_out.usable, strengths)
+        remainders = features - (torch.stack(pulls, dim=1) @ near).transpose(0, 1)
+        local = torch.stack([self._by_class(neighbors.classes, pull) for pull in pulls])
         copies = held_out.copies.sum(dim=1, keepdim=True)
-        leverage = copies * (features * direction).sum(dim=1, keepdim=True)
-        residuals = held_out.copies * targets - copies * solution.scores(features)
-        change = residuals / (1 - leverage).clamp(min=1e-6)
+        scores: dict[Strengths, Tensor] = {}
+        for ridge, solution in (solutions or {self.option.ridge: self._solution}).items():
+            solution.widen(held_out.copies.shape[1])
+            # Taking m copies of a key out changes the weights by one outer product.
+            direction = solution.inverse.times(features)
+            leverage = copies * (features * direction).sum(dim=1, keepdim=True)
+            residuals = held_out.copies * solution.targets - copies * solution.scores(features)
+            change = residuals / (1 - leverage).clamp(min=1e-6)
+            base = solution.scores(remainders.flatten(0, 1)).unflatten(0, remainders.shape[:2])
+            base += local * solution.targets - (remainders * direction).sum(2, True) * change
+            scores |= {Strengths(ridge, each): base[n] for n, each in enumerate(strengths)}
+        return [scores[option] for option in options]
 
-        neighbors = held_out.neighbors
-        near = self._features(neighbors.units)
-        scores = []
-        for pull in _local_fits(neighbors, held_out.usable, options):
-            remainder = features - (pull[:, None] @ near)[:, 0]
-            base = solution.scores(remainder) - (remainder * direction).sum(1, True) * change
-            scores.append(base + self._by_class(neighbors.classes, pull) * targets)
-        return scores
+    def _inputs(self, keys: Keys) -> Tensor:
+        return _joined(self._units(keys), torch.from_numpy(keys.views).to(self.device))
 
-    def _features(self, units: Tensor) -> Tensor:
+    def _with_views(self, keys: Keys, neighbors: Neighbors) -> tuple[Tensor, Neighbors]:
+        """Join queries and their neighbours to their views, and compare them by those too."""
+        inputs, neighbors = self._inputs(keys), neighbors.to(self.device)
+        if not self.memory.view_dimensions:
+            return inputs, neighbors
+        near = _joined(neighbors.units, neighbors.views)
+        similarities = (near @ inputs[:, :, None])[:, :, 0]
+        return inputs, neighbors._replace(units=near, similarities=similarities)
+
+    def _features(self, inputs: Tensor) -> Tensor:
         if self._projection is None:
-            return units
-        return torch.nn.functional.normalize((units @ self._projection).relu(), dim=-1)
+            return inputs
+        return normalize((inputs @ self._projection).relu(), dim=-1)
 
 
-def solve(gram: Tensor, sums: Tensor, counts: NDArray[Any]) -> Solution:
-    # A rare label gets a higher target, or the common ones would drown it.
-    shortfall = np.median(counts[counts > 0]) / np.maximum(counts, 1)
-    targets = torch.from_numpy(np.sqrt(np.maximum(1, shortfall))).to(gram.device)
-    factor = torch.linalg.cholesky(gram)
-    if len(sums) > len(gram):  # solving for every class after each change would cost more
-        return Solution(factor, targets, (torch.cholesky_inverse(factor), sums.T * targets))
-    return Solution(factor, targets, (torch.cholesky_solve(sums.T * targets, factor),))
+def _joined(units: Tensor, views: Tensor) -> Tensor:
+    """Join unit keys and their views into unit vectors."""
+    size, more = units.shape[-1], views.shape[-1]
+    if not more:
+        return units
+    joined = units.new_empty(*units.shape[:-1], size + more)
+    share = size / (size + _VIEW_WEIGHT**2 * more)  # of the squared length
+    torch.mul(units, math.sqrt(share), out=joined[..., :size])
+    rest = joined[..., size:].copy_(views)
+    rest *= math.sqrt(1 - share) / rest.norm(dim=-1, keepdim=True).clamp(min=1)
+    return joined
 
 
 def local_fit(neighbors: Neighbors, trust: Tensor | None, strength: float) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....memory.index import Examples, Memory, Nearest, Neighbors
 from ....memory.job import Steps
-from ....memory.keys import Ints, Units
+from ....memory.keys import Ints, Keys, Units
 from .graph import LINKS, NO_ROW, NeighborGraph
 from .reverse_links import ReverseLinks
 
@@ -39,7 +39,7 @@ class Sweeper:
         self,
         memory: Memory,
         graph: NeighborGraph,
-        priors_of: Callable[[Units], Priors],
+        priors_of: Callable[[Keys], Priors],
         serve: Callable[[Ints], None],
     ) -> None:
         self._memory = memory
@@ -154,12 +154,12 @@ class Sweeper:
         """Find the rows' links and priors anew. Returns those whose prior has changed much."""
         graph, stirred = self._graph, []
         for part in self._parts(rows, _STEP):
-            units = self._pool.get(graph["number"][part]).keys.units
-            priors = self._priors_of(units)
+            keys = self._pool.get(graph["number"][part]).keys
+            priors = self._priors_of(keys)
             near = priors.neighbors
             labeled = (near.numbers, near.classes, near.similarities.float())
             ours = Nearest(*(each.cpu().numpy() for each in labeled))
-            graph.link(part, ours, self._pool.nearest(units, LINKS + 1))
+            graph.link(part, ours, self._pool.nearest(keys.units, LINKS + 1))
             known = graph["prior_values"][part, 0] > 0
             moved = graph.store("prior", part, priors.probabilities)
             moved += np.abs(graph["gate"][part] - priors.gates.numpy())
@@ -178,7 +178,7 @@ class Sweeper:
         )
         if not (len(rows) and self._has_work):
             return False
-        priors = self._priors_of(self._pool.get(graph["number"][rows]).keys.units)
+        priors = self._priors_of(self._pool.get(graph["number"][rows]).keys)
         stored = graph.dense("prior", rows)
         moved = ((priors.probabilities - stored).abs() * (stored > 0)).sum(dim=1)
         moved += (priors.gates - torch.from_numpy(graph["gate"][rows])).abs()

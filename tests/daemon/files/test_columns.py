@@ -65,3 +65,25 @@ def test_tables_carry_late_labels_and_events(messages):
     assert messages("id,label\nt1,x\n") == [{"id": "t1", "label": "x"}]
     assert messages("id,label,by\nt1,x,me\n", text="") == [{"id": "t1", "label": "x"}]
     assert messages("op,label,to\nrename,a,b\n") == [{"op": "rename", "label": "a", "to": "b"}]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Subject,body,plan,label\nLate,Where is it?,pro,a\n,No title,,b\n",
+        '{"Subject": "Late", "body": "Where is it?", "plan": "pro", "label": "a"}\n'
+        '{"body": "No title", "label": "b"}\n',
+    ],
+)
+def test_text_columns_are_joined_and_feature_columns_gathered(messages, content):
+    assert messages(content, text=["subject", "body"], features=["plan"]) == [
+        {"text": "Late\nWhere is it?", "features": {"plan": "pro"}, "label": "a"},
+        {"text": "No title", "label": "b"},
+    ]
+    with pytest.raises(FileError, match="--feature-column names 'tier'"):
+        messages(content, text=["body"], features=["tier"])
+
+
+def test_a_features_cell_holds_a_json_object(messages):
+    content = 'text,label,features\nhi,a,"{""plan"": ""pro""}"\nho,b,roomy\n'
+    assert [each["features"] for each in messages(content)] == [{"plan": "pro"}, "roomy"]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from everlearn.memory.ledger.stamps import now
 from support.data import clusters, queries, scores
+from support.history import random_event, survivors
 from support.model import ask, deliver, learn, open_model, settle
 
 VECTORS = [example["vector"] for example in clusters(45, spread=0.8)]
@@ -27,49 +28,6 @@ def outcomes(model, outcome):
     return sum(s.value for s in found if s.name.endswith("total") and outcome in s.labels.values())
 
 
-def random_event(generator):
-    number = generator.randrange(70)
-    label, to = generator.choices("abcde", k=2)
-    example = {"id": number, "vector": generator.choice(VECTORS), "subject": f"u{number % 12}"}
-    choices = [
-        (60, example | {"label": label}),
-        (8, example),
-        (14, {"id": number, "label": label}),
-        (3, {"op": "unlabel", "id": number}),
-        (5, {"op": "forget", "id": number}),
-        (1.5, {"op": "forget", "subject": example["subject"]}),
-        (3, {"op": "rename", "label": label, "to": to}),
-        (0.7, {"op": "retire", "label": label}),
-    ]
-    return generator.choices([event for _, event in choices], [weight for weight, _ in choices])[0]
-
-
-def survivors(history):
-    """What is left after the events in order, by the plainest reading of the rules."""
-    rows, erased_at = {}, {}
-    for time, event in enumerate(history):
-        op = event.get("op")
-        if op is None:
-            row = rows.setdefault(event["id"], {})
-            # A label that waited turns out to be from before its subject was erased.
-            if row.get("labeled_at", time) < erased_at.get(event.get("subject"), -1):
-                row.clear()
-            row.update(event, **({"labeled_at": time} if "label" in event else {}))
-        elif op == "unlabel":
-            rows.get(event["id"], {}).pop("label", None)
-        elif op == "forget" and "id" in event:
-            rows.pop(event["id"], None)
-        elif op == "forget":
-            erased_at[event["subject"]] = time
-            rows = {i: row for i, row in rows.items() if row.get("subject") != event["subject"]}
-        else:
-            for row in rows.values():
-                if row.get("label") == event["label"]:
-                    row["label"] = event.get("to")
-    fields = ("id", "vector", "label")
-    return [{name: row.get(name) for name in fields} for row in rows.values() if "vector" in row]
-
-
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 2**32),
@@ -78,7 +36,9 @@ def survivors(history):
 )
 def test_any_delivery_of_any_history_equals_learning_the_survivors(seed, length, capacity):
     generator = random.Random(seed)
-    history = [random_event(generator) for _ in range(length)]
+    history = [
+        random_event(generator, [{"vector": each} for each in VECTORS]) for _ in range(length)
+    ]
     deliveries = list(enumerate(history, 1))
     deliveries += generator.choices(deliveries, k=length // 4)
     generator.shuffle(deliveries)

@@ -181,3 +181,53 @@ def test_only_the_start_of_a_very_long_text_is_read(folder, monkeypatch):
     assert encoder.cut([text, "a" * 30, "a" * 31]) == [True, False, True]
     assert torch.equal(encoder.encode([text]), encoder.encode([text[:100]]))
     assert max(sizes) < 1000
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8", "plain"])
+def test_views_are_the_mean_vectors_of_the_first_and_third_layers(precision, monkeypatch):
+    if precision == "plain":  # the model's own code, as on a GPU
+        monkeypatch.setattr("everlearn.models.encoders.text.is_bert", lambda network: False)
+    encoder = encoder_of(MINILM, views=True, precision=precision.replace("plain", "fp32"))
+    folder = fetch(MINILM, None).folder
+    network, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    for text, found in zip(TEXTS, encoder.encode(TEXTS), strict=True):
+        layers = network(**tokenizer(text, return_tensors="pt"), output_hidden_states=True)
+        expected = torch.cat([layers.hidden_states[n].mean(dim=1) for n in (6, 1, 3)])
+        assert torch.cosine_similarity(found.view(3, -1), expected).min() > 0.999
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    "feature", ["prompt", "excluded prompt", "residual", "projection", "length"]
+)
+def test_the_keys_are_those_of_sentence_transformers(tmp_path, feature):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    tiny_text_model(tmp_path / "network", max_position_embeddings=1024)
+    layers = [modules.Transformer(str(tmp_path / "network"))]
+    layers.append(modules.Pooling(16, include_prompt=feature != "excluded prompt"))
+    if size := {"residual": 16, "projection": 8}.get(feature):
+        layers.append(modules.Dense(16, size, use_residual=True))
+    prompts = {"prompts": {"own": "classify this "}, "default_prompt_name": "own"}
+    model = SentenceTransformer(
+        modules=layers, device="cpu", **prompts if "prompt" in feature else {}
+    )
+    model.save(str(tmp_path / "model"))
+    texts = [*TEXTS, "a " * 600 + "z " * 300]
+    encoder = encoder_of(tmp_path / "model")
+    torch.testing.assert_close(
+        encoder.encode(texts),
+        model.encode(texts, convert_to_tensor=True).clone(),
+        atol=1e-5,
+        rtol=0,
+    )
+
+
+def test_a_folder_of_format_1_keeps_the_keys_that_it_has(folder):
+    old = encoder_of(folder, format_1=True)
+    prompts = {"prompts": {"own": "classify this "}, "default_prompt_name": "own"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    assert encoder_of(folder, format_1=True).description == old.description
+    assert encoder_of(folder, prompt="").description["identity"] == old.description["identity"]
+    assert encoder_of(folder).description["identity"] != old.description["identity"]

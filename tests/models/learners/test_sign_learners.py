@@ -35,7 +35,7 @@ def test_a_step_is_the_sign_of_the_gradient_scaled_by_its_share_of_a_batch(tmp_p
         before = (learner._weights * learner._decay).requires_grad_()
         outputs = plain_outputs(kind, learner, before, keys)
         torch.testing.assert_close(learner._outputs_for(keys), outputs)
-        many = Keys(np.tile(keys.units, (200, 1)), np.tile(keys.norms, 200))
+        many = keys.take(np.tile(np.arange(len(batch)), 200))
         torch.testing.assert_close(learner._outputs_for(many)[-size:], outputs)
 
         learn(model, batch)

@@ -16,13 +16,14 @@ from torch import Tensor
 from .....memory.keys import Floats
 from ...pooling import Pooling
 from ..base import Backend
-from ..bert import Bert, BertLayer, Block, Linear, blocks_of, split_evenly
+from ..bert import Bert, BertLayer, Block, Linear, blocks_of, means_of, split_evenly
 from ..packed import PASS_TOKENS, PackedBackend
 from . import kernels
 from .operators import AddAndNorm, Attention, Fp32Product, Int8Product
 from .rounding import Layout, layout_of
 
 _Products: TypeAlias = Mapping[Linear, Callable[[Floats, Layout], Floats]]
+_Output: TypeAlias = tuple[Floats, list[Floats]]  # a vector for each token, and the texts' views
 
 # Rounding errors fade over a text's tokens, unless there are few of them or their vectors cancel
 # each other out, as in "thank you so very much". Such a text runs in fp32.
@@ -41,7 +42,7 @@ class Int8Backend(Backend):
         self._pooling = pooling
         blocks = [np.array([ids]) for ids in samples]
         inputs: dict[Linear, Tensor] = {}
-        tokens = PackedBackend(bert, pooling).run(blocks, inputs).numpy()
+        tokens = PackedBackend(bert, pooling).run(blocks, inputs)[0]
         self._usual_square = np.median(_squared_means(tokens, blocks))
         roles = torch.from_numpy(layout_of(blocks).roles)
         sparse = {layer.down for layer in bert.layers}
@@ -60,25 +61,22 @@ class Int8Backend(Backend):
         slight = list(range(short))
         found: list[Tensor] = []
         substance: list[float] = []
-        for blocks, tokens in self._passes(self._int8, texts[short:]):
-            found.append(self._pool(tokens, blocks))
+        for blocks, (tokens, views) in self._passes(self._int8, texts[short:]):
+            found.append(self._pooling.of_packed(tokens, views, blocks))
             lengths = [len(ids) for block in blocks for ids in block]
             substance += list(lengths * _squared_means(tokens, blocks) / self._usual_square)
         slight += [row for row, each in enumerate(substance, short) if each < _LEAST_SUBSTANCE]
         if not slight:
             return torch.cat(found)
         passes = self._passes(self._fp32, [texts[row] for row in slight])
-        exact = torch.cat([self._pool(tokens, blocks) for blocks, tokens in passes])
+        exact = torch.cat([self._pooling.of_packed(*output, blocks) for blocks, output in passes])
         vectors = torch.cat([exact[:short], *found])
         vectors[slight] = exact
         return vectors
 
-    def _pool(self, tokens: Floats, blocks: Sequence[Block]) -> Tensor:
-        return self._pooling.of_packed(torch.from_numpy(tokens), blocks)
-
     def _passes(
         self, products: _Products, texts: Sequence[list[int]]
-    ) -> Iterator[tuple[list[Block], Floats]]:
+    ) -> Iterator[tuple[list[Block], _Output]]:
         """Run texts in passes, each on a thread of its own. Only a lone pass is shared out."""
         if not texts:
             return iter(())
@@ -92,8 +90,7 @@ class Int8Backend(Backend):
         results = self._workers.map(partial(self._run, products, 1), passes)
         return zip(passes, results, strict=True)
 
-    def _run(self, products: _Products, shares: int, blocks: Sequence[Block]) -> Floats:
-        """Give a vector for each token."""
+    def _run(self, products: _Products, shares: int, blocks: Sequence[Block]) -> _Output:
         layouts = layout_of(blocks).split(shares)
         starts = np.cumsum([len(layout.roles) for layout in layouts[:-1]])
 
@@ -106,10 +103,13 @@ class Int8Backend(Backend):
         embedded = self._bert.embed(blocks)
         biases = [self._bert.attention_bias(block) for block in blocks]
         vectors = self._norms[self._bert.first_norm](embedded, np.zeros_like(embedded))
-        for layer in self._bert.layers:
+        views = []
+        for depth, layer in enumerate(self._bert.layers, 1):
             mixed = self._attend(by_rows(products[layer.qkv], vectors), blocks, biases)
             vectors = by_rows(partial(self._after_attention, products, layer), mixed, vectors)
-        return vectors
+            if depth in self.view_layers:
+                views.append(means_of(vectors, blocks))
+        return vectors, views
 
     def _after_attention(
         self, products: _Products, layer: BertLayer, mixed: Floats, vectors: Floats, layout: Layout
@@ -122,7 +122,5 @@ class Int8Backend(Backend):
 
 def _squared_means(tokens: Floats, blocks: Sequence[Block]) -> Floats:
     """Give the squared length of each text's mean vector."""
-    parts = np.split(tokens, np.cumsum([block.size for block in blocks[:-1]], dtype=int))
-    means = [part.reshape(*b.shape, -1).mean(axis=1) for part, b in zip(parts, blocks, strict=True)]
-    squares: Floats = np.square(np.concatenate(means)).sum(axis=1)
+    squares: Floats = np.square(means_of(tokens, blocks)).sum(axis=1)
     return squares

@@ -4,29 +4,18 @@ As array operations it would cross memory a dozen times, and take longer than th
 No loop mixes the rows of two texts, and none holds the interpreter's lock.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
 from numpy import float32
 from numpy.typing import NDArray
 
 from .....memory.keys import Floats, Ints
-
-_Loop = TypeVar("_Loop", bound=Callable[..., Any])
+from ....compiled import compiled
 
 # Abramowitz and Stegun, 7.1.28: erfc(x) is this polynomial to the power -16, to within 3e-7.
 _ERFC = (0.0000430638, 0.0002765672, 0.0001520143, 0.0092705272, 0.0422820123, 0.0705230784, 1.0)
 
 
-def _compiled(loop: _Loop) -> _Loop:
-    """Compile a loop for vector instructions: sums may be reordered, and nothing is checked."""
-    options: dict[str, Any] = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
-    return cast(_Loop, numba.njit(loop, nogil=True, **options))
-
-
-@_compiled
+@compiled
 def round_rows(
     rows: Floats,
     roles: Ints,
@@ -57,7 +46,7 @@ def round_rows(
         start += spans[span]
 
 
-@_compiled
+@compiled
 def _round(values: Floats, zero: int, rounded: NDArray[np.uint8]) -> float32:
     above, below, offset = float32(1 / (255 - zero)), float32(-1 / zero), float32(zero + 0.5)
     largest = float32(1e-20).view(np.int32)
@@ -72,7 +61,7 @@ def _round(values: Floats, zero: int, rounded: NDArray[np.uint8]) -> float32:
     return step
 
 
-@_compiled
+@compiled
 def scale_sums(
     sums: NDArray[np.int32],
     remainders: NDArray[np.int32],
@@ -101,7 +90,7 @@ def scale_sums(
         start += spans[span]
 
 
-@_compiled
+@compiled
 def gelu(values: Floats) -> None:
     """Apply GELU in place, to a flat array."""
     for i in range(len(values)):
@@ -114,7 +103,7 @@ def gelu(values: Floats) -> None:
         values[i] = (value if value > 0 else float32(0)) - float32(0.5) * size / tail
 
 
-@_compiled
+@compiled
 def add_and_norm(rows: Floats, residuals: Floats, weight: Floats, bias: Floats, eps: float) -> None:
     """A layer norm of each row plus its residual, in place."""
     width = len(weight)

@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import Producer
 
 from support.daemon import VECTORS, run_cli, samples
-from support.data import clusters, queries, scores
+from support.data import clusters, queries, scores, without
 from support.models import tiny_text_model
 from support.waiting import wait_for
 
@@ -236,3 +236,28 @@ def test_a_gradient_learner_is_not_ready_until_it_has_trained_on_the_backlog(mak
     topics.send(topics.examples, clusters(505))  # a remainder is trained on only after a wait
     replica = make("replica", kafka__encoded_topic="", learner__kind="softmax").start()
     assert replica.metric("training_examples_total", kind="stream") == 505
+
+
+@pytest.mark.parametrize(("of_worker", "of_replica"), [(True, True), (False, True), (True, False)])
+def test_features_and_views_reach_a_replica_whichever_side_has_views(
+    make, topics, make_engine, tmp_path, of_worker, of_replica
+):
+    model = tiny_text_model(tmp_path / "model", num_hidden_layers=3)
+    text = {"encoder__kind": "text", "encoder__model": model}
+    make("worker", "encode", **text, encoder__views=of_worker).start()
+    replica = make("replica", **text, encoder__views=of_replica).start()
+    examples = [
+        {"id": n, "text": f"order {n % 7} late", "features": {"seats": n % 2}, "label": n % 2}
+        for n in range(60)
+    ]
+    topics.send(topics.examples, examples)
+    assert counts(replica)["labeled"] == 60
+    encodes = replica.metric("stage_duration_seconds_count", stage="encode")
+    assert bool(encodes) == (of_replica and not of_worker)
+
+    engine = make_engine(encoder={"model": model, "views": of_replica})
+    engine.learn(examples)
+    asked = without("label", examples[:6])
+    assert scores(replica.client.predict(asked)) == pytest.approx(
+        scores(engine.predict(asked)), abs=1e-3
+    )

@@ -155,9 +155,10 @@ def test_a_table_is_learned_and_its_deleted_row_is_gone(make_daemon, topics, tmp
 
 
 @pytest.fixture
-def table(tmp_path):
+def table(tmp_path, request):
     """Applies records to an engine, and gives a row as it then stands."""
-    settings = {"encoder": {"model": tiny_text_model(tmp_path / "model")}, "fields": FIELDS}
+    fields = FIELDS | getattr(request, "param", {})
+    settings = {"encoder": {"model": tiny_text_model(tmp_path / "model")}, "fields": fields}
     with open_model(tmp_path / "state", **settings, kafka={"format": "debezium"}) as model:
         reader = RecordReader(model.settings, model.parser, Clients(model.settings.kafka))
         offsets = iter(range(1000))
@@ -170,6 +171,7 @@ def table(tmp_path):
                     reader.events(SimpleNamespace(key=key, value=value, headers=[], **place))
                 )
             found = model.example("7")
+            apply.features = found and found.get("features")
             return found and (found.get("text"), found["label"], found["subject"])
 
         yield apply
@@ -191,6 +193,18 @@ def test_each_kind_of_change_has_its_effect_even_within_one_millisecond(table):
     assert table(change("u", body=None)) is None
     assert table(change("r"), None) is None
     assert table(change("c"), change("d", {"id": 0})) is None  # the key has the id
+
+
+@pytest.mark.parametrize(
+    "table", [{"text": ["subject", "body"], "features": ["plan"]}], indirect=True
+)
+def test_several_columns_make_the_text_and_the_features(table):
+    assert table(change("c", subject="Hi", plan="pro", customer="u1")) == ("Hi\nhello", "a", "u1")
+    assert table(change("u", subject="Hi", body=UNAVAILABLE, queue="b"))[:2] == ("Hi\nhello", "b")
+    assert table.features == {"plan": "pro"}
+    assert table(change("u", subject="Hi", body=None, plan=None))[0] == "Hi"
+    assert table.features is None
+    assert table(change("u", subject=None, body=" ")) is None
 
 
 def test_a_label_from_elsewhere_stays_if_the_row_shows_that_it_never_had_one(table):

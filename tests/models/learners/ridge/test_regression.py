@@ -6,6 +6,7 @@ import torch
 
 from everlearn.memory.keys import Keys
 from everlearn.models.learners.calibration import Calibrator
+from everlearn.models.learners.ridge.regression import Strengths
 from support.data import clusters, queries, scores, without
 from support.model import learn, open_model, settle
 
@@ -39,7 +40,7 @@ def test_scores_equal_the_plain_formulas(tmp_path, uneven):
         learn(model, examples)
         asked = units(queries(5))
         neighbors = model.memory.index.search(asked.astype(np.float16), 32)
-        found = model.learner._scores(torch.from_numpy(asked), neighbors, 0.3)
+        found = model.learner._scores(torch.from_numpy(asked), neighbors, Strengths(0.3, 0.3))
     expected = [plain_scores(examples, query, 0.3, targets) for query in asked]
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
@@ -49,7 +50,7 @@ def test_more_labels_than_dimensions_give_the_plain_scores_too(tmp_path):
     with open_model(tmp_path) as model:
         learn(model, examples)
         neighbors = model.memory.index.search(asked.astype(np.float16), 32)
-        found = model.learner._scores(torch.from_numpy(asked), neighbors, 0.3)
+        found = model.learner._scores(torch.from_numpy(asked), neighbors, Strengths(0.3, 0.3))
         names = model.memory.labels.names
     expected = [plain_scores(examples, query, 0.3, dict.fromkeys(names, 1)) for query in asked]
     np.testing.assert_allclose(found[:, np.argsort(names)], expected, atol=1e-9)
@@ -61,7 +62,8 @@ def test_held_out_scores_equal_learning_without_the_example_and_its_copies(tmp_p
     with open_model(tmp_path) as model:
         learn(model, examples)
         stored = model.memory.examples([model.ledger.by_id(i).stored() for i in ("e0", "e5")])
-        (found,) = model.learner._held_out_scores(model.learner._hold_out(stored, True), [1.0])
+        held_out = model.learner._hold_out(stored, True)
+        (found,) = model.learner._held_out_scores(held_out, [Strengths(0.3, 1.0)])
     for row, left in zip(found, (examples[0], examples[5]), strict=True):
         others = [example for example in examples if example["vector"] != left["vector"]]
         np.testing.assert_allclose(
@@ -111,7 +113,7 @@ def test_wrong_labels_make_the_tuning_more_cautious(tmp_path):
         for model, stream in ((clean_model, examples), (noisy_model, noisy)):
             learn(model, stream)
             settle(model)
-        assert noisy_model.learner.option == 3 > clean_model.learner.option
+        assert noisy_model.learner.option.local >= 3 > clean_model.learner.option.local
 
 
 def test_the_calibrator_finds_the_temperature_that_made_the_labels():

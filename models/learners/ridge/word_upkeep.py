@@ -1,0 +1,154 @@
+"""This keeps the word model in step with the ledger: roughly at once, and exactly by a new fit."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import orjson
+from more_itertools import chunked
+
+from ....memory.index import Examples, Memory
+from ....memory.job import Steps
+from ....memory.keys import Floats, Ints
+from .terms import BUCKETS, Entries, terms_of
+from .words import MOST_WEIGHTS, WordModel
+
+MOST_LABELS = 1000  # with more, too few terms would have room for their weights
+
+_MOST_EXAMPLES = 50_000
+_MOST_CELLS = 6_000_000  # the distinct terms of each example, summed
+_MOST_WORK = 3 * 10**8  # cells times classes
+_FEW = 32  # a label keeps about this many examples in any sample
+_FOLDS, _FOLD_EPOCHS, _EPOCHS = 5, 3, 6
+_STEP = 32
+
+
+class WordUpkeep:
+    """This owns the word model, which is fitted to a bounded sample of the labelled examples."""
+
+    def __init__(self, memory: Memory, reads_text: bool) -> None:
+        self._memory = memory
+        self._reads_text = reads_text
+        self.model = _empty()
+        self._fitting = False
+        self._touched: set[int] = set()  # the examples that have changed during a fit
+        self._emptied: set[int] = set()  # and the classes that have gone
+
+    def documents(self, values: Sequence[Any], features: Sequence[bytes]) -> list[Entries]:
+        """Give the terms of inputs."""
+        texts = values if self._reads_text else ()
+        pairs = zip_longest(texts, features)
+        return [terms_of(text or "", orjson.loads(named or b"{}")) for text, named in pairs]
+
+    def update(self, added: Examples, removed: Examples) -> None:
+        counts = self._memory.labels.counts
+        emptied = np.unique(removed.classes[counts[removed.classes] == 0])
+        if self._fitting:
+            self._touched.update(added.numbers.tolist(), removed.numbers.tolist())
+            self._emptied.update(emptied.tolist())
+        self.model.remove(removed.numbers.tolist())
+        self.model.drop_classes(emptied)
+        self._learn(added)
+
+    def fit(self, tried: Ints) -> Steps[dict[int, Floats]]:
+        """Fit a new model. Give the scores that the examples `tried` get when left out."""
+        self._fitting, self._touched, self._emptied = True, set(), set()
+        model, hashes = yield from self._draft()
+        held_out = yield from self._cross_validate(model, hashes, tried)
+        yield from model.fit(np.arange(len(hashes)), _EPOCHS)
+        self._fitting, self.model = False, model
+        model.remove(list(self._touched))
+        model.drop_classes(np.array(list(self._emptied), np.int64))
+        for numbers in chunked(sorted(self._touched, reverse=True), 4 * _STEP):
+            new = [number for number in numbers if number not in self.model]
+            self._learn(self._memory.index.get(np.array(new, np.int64)))
+            yield
+        return held_out
+
+    @property
+    def _most_cells(self) -> int:
+        labels = len(self._memory.labels)
+        return min(_MOST_CELLS, _MOST_WORK // max(1, labels)) if labels <= MOST_LABELS else 0
+
+    def _learn(self, examples: Examples) -> None:
+        if not (self._most_cells and self.model.widen(len(self._memory.labels.counts))):
+            self.model = _empty() if self.model.counts.any() else self.model
+            return
+        model = self.model
+        if model.cells > 1.25 * self._most_cells or model.rows > 1.25 * _MOST_EXAMPLES:
+            examples = examples.take(model.counts[examples.classes] < _FEW)
+        if numbers := examples.numbers.tolist():
+            model.learn(numbers, examples.classes, self._stored(numbers))
+
+    def _stored(self, numbers: list[int]) -> list[Entries]:
+        contents = self._memory.contents(numbers if self._reads_text else [])
+        return self.documents([c.value for c in contents], self._memory.ledger.features(numbers))
+
+    def _draft(self) -> Steps[tuple[WordModel, Ints]]:
+        """Make a model with a row for each example of the sample, and give the rows' hashes."""
+        index, labels, most = self._memory.index, self._memory.labels, self._most_cells
+        rare = _FEW * max(1, len(index) // 10_000)  # a label with fewer examples is drawn first
+        sample = index.lowest(_MOST_EXAMPLES if most else 0, np.minimum(1, labels.counts / rare))
+        frequencies, parts, cells = np.zeros(BUCKETS, np.int32), [], 0
+        for numbers in chunked(sample.tolist(), _STEP):
+            yield
+            examples = index.get(np.array(numbers, np.int64))
+            if documents := self._stored(examples.numbers.tolist()):
+                parts.append((examples.numbers.tolist(), examples.classes, documents))
+                np.add.at(frequencies, np.concatenate(documents) >> 8, np.int32(1))
+                if (cells := cells + sum(map(len, documents))) > most:
+                    break
+        count = sum(len(numbers) for numbers, _, _ in parts)
+        model = WordModel(frequencies, count, MOST_WEIGHTS // max(8, len(labels)))
+        hashes: list[int] = []
+        if not model.widen(len(labels.counts)):  # many more labels have come meanwhile
+            return _empty(), np.zeros(0, np.int64)
+        parts.reverse()
+        while parts:
+            yield
+            hashes += map(_hash, (part := parts.pop())[2])
+            model.add(*part)
+        return model, np.array(hashes, np.int64)
+
+    def _cross_validate(
+        self, model: WordModel, hashes: Ints, tried: Ints
+    ) -> Steps[dict[int, Floats]]:
+        """Score examples by fits that lack them and their copies, and at most a fifth of all."""
+        documents: dict[int, Entries] = {}
+        for numbers in chunked(tried.tolist() if len(hashes) else [], _STEP):
+            numbers = self._memory.index.get(np.array(numbers, np.int64)).numbers.tolist()
+            documents.update(zip(numbers, self._stored(numbers), strict=True))
+            yield
+        folds = min(_FOLDS, -(-_FOLDS * len(documents) // max(1, len(hashes))))
+        own = {number: _hash(each) for number, each in documents.items()}
+        scores: dict[int, Floats] = {}
+        for fold in range(folds):
+            left_out = [number for number, each in own.items() if each % folds == fold]
+            kept = np.flatnonzero(~np.isin(hashes, [own[number] for number in left_out]))
+            yield from model.fit(kept, _FOLD_EPOCHS)
+            for numbers in chunked(left_out, 4 * _STEP):
+                found = model.scores([documents[number] for number in numbers])
+                scores.update(zip(numbers, found, strict=True))
+                yield
+        return scores
+
+
+def _empty() -> WordModel:
+    return WordModel(np.zeros(0, np.int32), 0, 1)
+
+
+def _hash(document: Entries) -> int:
+    return zlib.crc32(document.data)
+
+
+@cache
+def compile_loops() -> None:
+    """Have Numba compile now, in a few seconds, what a request or an event would wait for."""
+    model, documents = _empty(), [terms_of("a", {})]
+    model.widen(1)
+    model.learn([1], np.zeros(1, np.int64), documents)
+    model.scores(documents)
+    model.remove([1])

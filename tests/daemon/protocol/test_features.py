@@ -1,0 +1,83 @@
+"""Features, and texts that are made of several fields."""
+
+import json
+
+import numpy as np
+import pytest
+
+from everlearn.daemon import EverlearnError
+from everlearn.daemon.protocol.parser import Parser, encode_event
+from everlearn.daemon.settings.loading import load_settings
+from support.data import clusters
+
+TICKET = {"id": 7, "subject": "Late", "body": "Where is it?", "plan": "pro", "org": {"seats": 40}}
+JOINED = {"id": 7, "text": "Late\nWhere is it?", "features": {"org.seats": 40, "plan": "pro"}}
+
+
+def parser_with(**fields):
+    return Parser.of(load_settings(overrides={"fields": fields}))
+
+
+PLAIN = parser_with()
+
+
+def test_features_survive_the_topic_whatever_their_order_and_types():
+    features = {
+        "b": np.int64(3),
+        "a": "é",
+        "c": np.bool_(True),
+        "d": None,
+        "e": float("nan"),
+        "f": " ",
+    }
+    event = PLAIN.event({"text": "hi", "features": features})
+    assert event == PLAIN.event({"text": "hi", "features": {"a": "é", "c": True, "b": 3}})
+    assert event == PLAIN.event(json.loads(encode_event(event)))
+    assert (
+        event.id != PLAIN.event({"text": "hi"}).id == PLAIN.event({"text": "hi", "features": {}}).id
+    )
+
+
+@pytest.mark.parametrize(
+    ("features", "kept", "warning"),
+    [
+        ([1, 2], None, "must be an object"),
+        ({"plan": "pro", "tags": ["a"]}, {"plan": "pro"}, "'tags' is ignored"),
+        ({"note": "x" * 257, "big": 10**30, "odd": "\ud800"}, None, "'odd' is ignored"),
+        ({str(n): n for n in range(65)}, None, "more than 64"),
+    ],
+)
+def test_features_that_do_not_fit_are_ignored_with_a_warning(engine, features, kept, warning):
+    receipt = engine.learn(each | {"features": features} for each in clusters(3))
+    assert (receipt["accepted"], len(receipt["warnings"])) == (3, 1)
+    assert warning in receipt["warnings"][0]
+    assert engine.example("e0").get("features") == kept
+
+
+def test_a_remembered_request_keeps_its_features(engine):
+    engine.predict(clusters(1)[0] | {"features": {"plan": "pro"}}, remember=True)
+    assert engine.example("e0")["features"] == {"plan": "pro"}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"text": ["subject", "body"], "features": ["plan", "org.seats", "absent"]},
+        {"text": "subject, body", "features": "plan,org.seats"},  # as variables give them
+    ],
+)
+def test_several_fields_make_one_text_and_a_title_is_no_subject(fields):
+    parser = parser_with(**fields)
+    assert parser.event(TICKET) == PLAIN.event(JOINED)
+    assert parser.event(TICKET | {"subject": None}).input.value == "Where is it?"
+    assert parser.event(TICKET | {"subject": 404, "body": ""}).input.value == "404"
+    for own in (JOINED | {"subject": "u1"}, {"op": "forget", "subject": "u1"}):
+        assert parser.event(own) == PLAIN.event(own)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"text": ["subject"]}, {"text": ["body", "label"]}, {"features": ["label"]}]
+)
+def test_sources_that_the_daemons_own_messages_have_are_refused(fields):
+    with pytest.raises(EverlearnError, match="a meaning of its own"):
+        parser_with(**fields)
