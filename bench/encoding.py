@@ -25,8 +25,7 @@ _CHUNK = 256
 def encode(data: Dataset, settings: Settings) -> tuple[Dataset, dict[str, Any]]:
     """Give the set with its vectors, and the description of the encoder that made them."""
     fitting = _fitting(data, settings.encoder)
-    keys_only = fitting.model_copy(update={"views": False})
-    encoder = open_encoder(settings.model_copy(update={"encoder": keys_only}))
+    encoder = open_encoder(settings.model_copy(update={"encoder": fitting}), views=False)
     kind = InputReader(fitting, settings.limits).kind
     train, test = (
         replace(part, vectors=_vectors(part, data.name, encoder, kind))

@@ -1,10 +1,12 @@
 """The bench drives `Engine` as a library user would, except that any refusal is an error."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from more_itertools import chunked
 
 from ..daemon.calls import Calls, Message, Reply
 from ..daemon.settings import Settings
@@ -29,8 +31,8 @@ def scratch_engine(options: dict[str, Any], settings: Settings) -> Iterator[Call
         yield engine
 
 
-def share_encodings(engine: Calls) -> None:
-    """Give an engine the cache of every earlier one with the same text encoder."""
+def share_encodings(engine: Calls, texts: Sequence[str] = ()) -> None:
+    """Give an engine the cache of all earlier ones with its text encoder, and put texts in it."""
     from ..daemon.engine import Engine
     from ..models.encoders.cache import KeyCache
     from ..models.encoders.text import TextEncoder
@@ -39,6 +41,9 @@ def share_encodings(engine: Calls) -> None:
     if isinstance(encoder := engine._runtime.model.encoder, TextEncoder):
         name = fingerprint([encoder.description, encoder.precision])
         encoder.cache = _caches.setdefault(name, KeyCache[str](_CACHED_TEXTS, str.encode))
+        read = engine._runtime.model.parser.inputs.kind.value_of
+        for part in chunked(texts[:_CACHED_TEXTS], 256):
+            encoder.encode([read(text.encode()) for text in part])
 
 
 def learn_all(engine: Calls, events: Iterable[Message]) -> None:

@@ -1,14 +1,13 @@
 """The daemon's learners, driven through `Engine` as a library user would drive them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
 
 from ...daemon.calls import Calls
 from ...daemon.settings import Settings
 from ..datasets import Dataset, Part
-from ..engines import learn_all, predict_all, scratch_engine
+from ..engines import learn_all, predict_all, scratch_engine, share_encodings
 from .base import Contender, Model, Options
 
 # Their labels do not depend on the memory, so searching one would only take time.
@@ -18,14 +17,15 @@ _PARAMETRIC = ("ensemble", "tanh", "softmax")
 class EngineLearner(Contender):
     package = "everlearn"
 
-    def __init__(self, name: str, reads: Literal["vectors", "text"] = "vectors") -> None:
-        self.name, self.reads = name, reads
+    def __init__(self, name: str, texts: Sequence[str] = ()) -> None:
+        self.name, self._texts = name, texts
+        self.reads = "text" if texts else "vectors"
 
     def on(self, data: Dataset) -> Contender:
         """Give `ridge` the texts themselves, since it learns from more than their keys."""
-        return (
-            EngineLearner("ridge", "text") if (self.name, data.input) == ("ridge", "text") else self
-        )
+        if (self.name, data.input) != ("ridge", "text"):
+            return self
+        return EngineLearner(self.name, [*data.test.inputs, *data.train.inputs])
 
     def candidates(self, settings: Settings) -> list[Options]:
         options = settings.model_dump(mode="json", include={"learner", "memory", "ledger"})
@@ -45,6 +45,7 @@ class EngineLearner(Contender):
         if train.vectors is not None:
             given["encoder"] = {"kind": "vector", "dimensions": train.vectors.shape[1]}
         with scratch_engine(given, settings) as engine:
+            share_encodings(engine, self._texts)
             yield _Running(engine)
 
 

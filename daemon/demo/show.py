@@ -39,7 +39,7 @@ def show(data: Split) -> None:
     say(
         f"{len(data.test):,} more are held out to test on. Both classifiers get the same encodings."
     )
-    encoder = open_encoder(data.settings)
+    encoder = open_encoder(data.settings, views=False)
     train, test = (encode(encoder, [v for v, _ in part]) for part in (data.train, data.test))
 
     vectors = {"kind": "vector", "dimensions": encoder.dimensions}

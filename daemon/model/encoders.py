@@ -25,10 +25,13 @@ log = logging.getLogger(__name__)
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def open_encoder(settings: Settings, recorded: dict[str, Any] | None = None) -> Encoder:
+def open_encoder(
+    settings: Settings, recorded: dict[str, Any] | None = None, **changes: Any
+) -> Encoder:
     """Set PyTorch up and build the encoder, for a program that opens no model."""
     set_threads(settings.threads)
-    return build_encoder(settings.encoder, choose_device(settings.device).torch, recorded)
+    encoder = settings.encoder.model_copy(update=changes)
+    return build_encoder(encoder, choose_device(settings.device).torch, recorded)
 
 
 def build_encoder(

@@ -119,15 +119,13 @@ class TextEncoder(Encoder):
         """Take views from a sixth and a half of the way up, which keep wording and tone."""
         depth = getattr(self._network.config, "num_hidden_layers", 0)
         layers = sorted({max(1, round(depth / 6)), max(1, depth // 2)}) if depth > 1 else []
-        probes = sorted(self._tokenizer(FITTING), key=len)
         plain = PaddedBackend(self._network, self._pooling, self._tokenizer.filler, "fp32")
         plain.view_layers = layers
         try:
-            views = plain.embed(probes)[:, self.dimensions :]
+            views = plain.embed(self._tokenizer([PROBE]))[:, self.dimensions :]
         except (RuntimeError, TypeError, IndexError):  # its layers differ in shape, or are hidden
             return []
         self._backend.view_layers, self.view_dimensions = layers, views.shape[1]
-        self._usual_views = views.mean(dim=0)
         return layers
 
     def _build(self, precision: str) -> Backend | None:

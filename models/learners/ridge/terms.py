@@ -19,9 +19,14 @@ from ...compiled import compiled
 Entries = NDArray[np.uint32]
 Buckets = NDArray[np.int32]
 
-# Words and their pairs have the first buckets, then come runs of characters, then features.
-FIRST_RUN, FIRST_FEATURE, BUCKETS = 2**20, 2**20 + 2**19, 2**20 + 2**19 + 2**17
+# The buckets are in four ranges: words and their pairs, runs of characters, the words and pairs
+# that open a long text, and features.
+FIRST_RUN = 2**20
+FIRST_OPENING = FIRST_RUN + 2**19
+FIRST_FEATURE = FIRST_OPENING + 2**18
+BUCKETS = FIRST_FEATURE + 2**17
 
+_OPENING = 100  # characters, which hold a title or a first sentence
 _SPACE, _LETTER, _SIGN = range(3)  # a sign is a token by itself: punctuation, emoji, ideographs
 _PRIME, _SEED, _EDGE = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xCBF29CE484222325), np.uint64(32)
 _FEATURE_WEIGHT = 0.4
@@ -106,7 +111,7 @@ def _bucket(state: np.uint64, first: int, end: int) -> int:
 @compiled
 def _scan(codes: Entries, kinds: NDArray[np.uint8]) -> tuple[Buckets, Buckets, Buckets]:
     size, last = len(codes), len(kinds) - 1
-    buckets, tokens = np.empty(5 * size, np.int32), np.empty(5 * size, np.int32)
+    buckets, tokens = np.empty(7 * size, np.int32), np.empty(7 * size, np.int32)
     spans = np.empty((size, 2), np.int32)
     count = token = end = 0
     before = _SEED
@@ -125,13 +130,16 @@ def _scan(codes: Entries, kinds: NDArray[np.uint8]) -> tuple[Buckets, Buckets, B
         if token:
             buckets[count] = _bucket((before >> np.uint64(7)) * _PRIME + word, 0, FIRST_RUN)
             count += 1
+        for place in range(first, count if start < _OPENING < size else first):
+            buckets[count] = FIRST_OPENING + buckets[place] % (FIRST_FEATURE - FIRST_OPENING)
+            count += 1
         # Runs of 3 to 5 characters, with a space on either side of the token.
-        for opening in range(start - 1, end - 1):
+        for begin in range(start - 1, end - 1):
             run = _SEED
-            for place in range(opening, min(opening + 5, end + 1)):
+            for place in range(begin, min(begin + 5, end + 1)):
                 run = (run ^ (np.uint64(codes[place]) if start <= place < end else _EDGE)) * _PRIME
-                if place - opening >= 2:
-                    buckets[count] = _bucket(run, FIRST_RUN, FIRST_FEATURE)
+                if place - begin >= 2:
+                    buckets[count] = _bucket(run, FIRST_RUN, FIRST_OPENING)
                     count += 1
         for place in range(first, count):
             tokens[place] = token

@@ -23,7 +23,7 @@ _MOST_CELLS = 6_000_000  # the distinct terms of each example, summed
 _MOST_WORK = 3 * 10**8  # cells times classes
 _FEW = 32  # a label keeps about this many examples in any sample
 _FOLDS, _FOLD_EPOCHS, _EPOCHS = 5, 3, 6
-_STEP = 32
+_STEP, _LEARNED_AT_ONCE = 32, 128
 
 
 class WordUpkeep:
@@ -62,7 +62,7 @@ class WordUpkeep:
         self._fitting, self.model = False, model
         model.remove(list(self._touched))
         model.drop_classes(np.array(list(self._emptied), np.int64))
-        for numbers in chunked(sorted(self._touched, reverse=True), 4 * _STEP):
+        for numbers in chunked(sorted(self._touched, reverse=True), _LEARNED_AT_ONCE):
             new = [number for number in numbers if number not in self.model]
             self._learn(self._memory.index.get(np.array(new, np.int64)))
             yield
@@ -78,10 +78,12 @@ class WordUpkeep:
             self.model = _empty() if self.model.counts.any() else self.model
             return
         model = self.model
-        if model.cells > 1.25 * self._most_cells or model.rows > 1.25 * _MOST_EXAMPLES:
-            examples = examples.take(model.counts[examples.classes] < _FEW)
-        if numbers := examples.numbers.tolist():
-            model.learn(numbers, examples.classes, self._stored(numbers))
+        for start in range(0, len(examples.numbers), _LEARNED_AT_ONCE):
+            part = examples.take(slice(start, start + _LEARNED_AT_ONCE))
+            if model.cells > 1.25 * self._most_cells or model.rows > 1.25 * _MOST_EXAMPLES:
+                part = part.take(model.counts[part.classes] < _FEW)
+            if numbers := part.numbers.tolist():
+                model.learn(numbers, part.classes, self._stored(numbers))
 
     def _stored(self, numbers: list[int]) -> list[Entries]:
         contents = self._memory.contents(numbers if self._reads_text else [])

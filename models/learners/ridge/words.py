@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 
 from ....memory.keys import Floats, Ints
 from ...compiled import compiled
-from .terms import BUCKETS, FIRST_FEATURE, FIRST_RUN, Buckets, Entries
+from .terms import BUCKETS, FIRST_FEATURE, FIRST_OPENING, FIRST_RUN, Buckets, Entries
 
 T = TypeVar("T", bound=np.generic)
 
 MOST_WEIGHTS = 2**23  # terms times classes; the rarest terms are left out beyond that
 
 _RIDGE = 1.0
+_SHARES = np.array([0.5, 0.5, 0.3])  # the squared length of each range of a text's terms
 _LEVELS = 2048  # a row's cell is its term's column times this, plus its value in so many levels
 _UNIT = np.float32(1 / (_LEVELS - 1))
 _STEP_WORK = 2**23  # cells times classes, between two chances to answer a request
@@ -145,19 +146,26 @@ def _put(array: NDArray[T], start: int, rows: NDArray[np.generic]) -> NDArray[T]
 
 
 @compiled
+def _range_of(bucket: int) -> int:
+    return (bucket >= FIRST_RUN) + (bucket >= FIRST_OPENING)
+
+
+@compiled
 def _weigh(entries: Entries, columns: Buckets, rarities: Floats) -> Entries:
-    """Turn terms into a row. Its words and its runs of characters are each of length 1/√2."""
-    values, squares = np.zeros(len(entries), np.float32), np.zeros(2)
+    """Turn terms into a row, in which each range of a text's terms has a fixed length."""
+    values, squares = np.zeros(len(entries), np.float32), np.zeros(len(_SHARES))
     for place in range(len(entries)):
         bucket, count = entries[place] >> 8, entries[place] & 255
         if bucket < FIRST_FEATURE:
             values[place] = _SUBLINEAR[count] * rarities[columns[bucket]]
-            squares[int(bucket >= FIRST_RUN)] += values[place] ** 2
+            squares[_range_of(bucket)] += values[place] ** 2
     cells = np.zeros(len(entries), np.uint32)
     for place in range(len(entries)):
         bucket, value = entries[place] >> 8, (entries[place] & 255) / 255
         if bucket < FIRST_FEATURE:
-            value = values[place] / math.sqrt(2 * squares[int(bucket >= FIRST_RUN)])
+            value = values[place] * math.sqrt(
+                _SHARES[_range_of(bucket)] / squares[_range_of(bucket)]
+            )
         if columns[bucket]:
             cells[place] = np.int64(columns[bucket]) * _LEVELS + int(value / _UNIT + 0.5)
     return cells

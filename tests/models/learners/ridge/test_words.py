@@ -8,7 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from everlearn.memory.job import run_steps
-from everlearn.models.learners.ridge.terms import BUCKETS, FIRST_RUN, occurrences, terms_of
+from everlearn.models.learners.ridge.terms import (
+    BUCKETS,
+    FIRST_OPENING,
+    FIRST_RUN,
+    occurrences,
+    terms_of,
+)
 from everlearn.models.learners.ridge.words import WordModel
 
 TEXTS = ["card lost", "lost my card!", "my parcel is late", "late, late parcel", "refund my card"]
@@ -51,10 +57,10 @@ def test_the_terms_are_the_words_their_pairs_and_their_runs_of_characters(text):
         assert sorted(found & 255) == sorted(map(expected.count, set(expected)))
 
 
-@given(st.text(st.characters(), max_size=30))
-def test_any_text_gives_terms_that_each_belong_to_one_of_its_tokens(text):
-    read, buckets, tokens, spans = occurrences(text)
-    assert len(buckets) == len(tokens) <= 5 * len(read)
+@given(st.text(st.characters(), max_size=30), st.sampled_from([1, 40]))
+def test_any_text_gives_terms_that_each_belong_to_one_of_its_tokens(text, repeats):
+    read, buckets, tokens, spans = occurrences(text * repeats)
+    assert len(buckets) == len(tokens) <= 7 * len(read)
     assert set(tokens) == set(range(len(spans)))
     assert all(read[start:end].strip() == read[start:end] != "" for start, end in spans)
 
@@ -99,3 +105,12 @@ def test_past_the_bound_on_weights_the_rarest_terms_are_left_out():
     model = fitted([terms_of(text, {}) for text in TEXTS], most_terms=60)
     common, rare = model.scores([terms_of("parcel", {}), terms_of("refund", {})])
     assert (common.argmax(), rare.any()) == (1, False)
+
+
+def test_a_word_counts_apart_when_it_opens_a_long_text():
+    def opening(text):
+        return {bucket for bucket in (terms_of(text, {}) >> 8).tolist() if bucket >= FIRST_OPENING}
+
+    filler = " so" * 50
+    assert not opening("crash on start")
+    assert opening(f"crash{filler}") > opening(filler) == opening(f"{filler} crash")
