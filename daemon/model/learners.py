@@ -37,8 +37,10 @@ def build_learner(
     training = given("batch_size", "learning_rate", "seed")
     match settings.kind:
         case "ridge":
-            reads_text = encoder["kind"] == "text"
-            return SoftRidge(*shared, settings.random_features, settings.balance, reads_text)
+            is_text = encoder["kind"] == "text"
+            return SoftRidge(
+                *shared, settings.random_features, settings.balance, reads_text=is_text
+            )
         case "knn":
             return Knn(*shared)
         case "ensemble":

@@ -40,8 +40,8 @@ _CHUNK = 1024
 class SoftRidge(RidgeWithWords):
     uses_unlabeled = True
 
-    def __init__(self, memory: Memory, *settings: Any) -> None:
-        super().__init__(memory, *settings)
+    def __init__(self, memory: Memory, *settings: Any, reads_text: bool) -> None:
+        super().__init__(memory, *settings, reads_text=reads_text)
         self.graph = NeighborGraph(memory.labels)
         self.sweeper = Sweeper(memory, self.graph, self._priors_of, self._serve)
         self.in_use = 0  # soft targets
@@ -112,7 +112,7 @@ class SoftRidge(RidgeWithWords):
         return len(rows) == len(self.graph) == len(self.memory.pool.index)
 
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
-        return self._predict(queries, neighbors, adapt, guess=bool(self.in_use))
+        return self._predict(queries, neighbors, adapt, self._guessed if self.in_use else None)
 
     def predict_from_labels(
         self, queries: Queries, neighbors: Neighbors, adapt: bool
@@ -120,6 +120,7 @@ class SoftRidge(RidgeWithWords):
         return super().predict(queries, neighbors, adapt)
 
     def _guessed(self, keys: Keys, inputs: Tensor, near: Neighbors, option: Strengths) -> Tensor:
+        """Score by the model that has also learned the soft targets."""
         scores = self._soft_solution.scores(self._features(inputs))
         return scores if math.isinf(option.local) else scores + self._adapt(keys, near)
 

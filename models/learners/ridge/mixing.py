@@ -1,7 +1,7 @@
 """`ridge` answers by a mix of two regressions: one on keys, and one on words and features."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import orjson
 import torch
 from torch import Tensor
 
-from ....memory.index import Examples, Memory, Neighbors
+from ....memory.index import Examples, Neighbors
 from ....memory.job import Job
 from ....memory.keys import Floats, Ints, Keys
 from ..base import Prediction, Queries
@@ -25,15 +25,17 @@ from .solution import targets_for
 if TYPE_CHECKING:
     from .word_upkeep import WordUpkeep
 
+_Scorer = Callable[[Keys, Tensor, Neighbors, Strengths], Tensor]
+
 _MIXES = (0.25, 0.1, 0.4, 0.55, 0.7, 0.85, 0.95)  # the words' share; the first is the default
 
 
 class RidgeWithWords(Ridge):
     """This mixes in the word model, once there are texts or features, and tunes the mix."""
 
-    def __init__(self, memory: Memory, *settings: Any) -> None:
-        *settings_of_keys, self.needs_inputs = settings
-        super().__init__(memory, *settings_of_keys)
+    def __init__(self, *settings: Any, reads_text: bool) -> None:
+        super().__init__(*settings)
+        self.needs_inputs = reads_text
         self.mix = _MIXES[0]
         self._mixed_calibrations: dict[bool, Calibration] = {}  # by whether it adapts
         self._is_loading = True  # the first tuning fits the words, sooner than updates would
@@ -62,37 +64,34 @@ class RidgeWithWords(Ridge):
             self._words.update(added, removed)
 
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
-        return self._predict(queries, neighbors, adapt, guess=False)
+        return self._predict(queries, neighbors, adapt, None)
 
     def _predict(
-        self, queries: Queries, neighbors: Neighbors, adapt: bool, guess: bool
+        self, queries: Queries, neighbors: Neighbors, adapt: bool, guess: _Scorer | None
     ) -> Prediction:
-        """Answer queries. With `guess`, probabilities also draw on unlabelled examples."""
+        """Answer queries. `guess` scores them by a model that also knows unlabelled examples."""
         option = self._option(adapt)
         calibration, nearest = self._calibrations[option], neighbors.similarities[:, 0]
         inputs, near = self._with_views(queries.keys, neighbors)
-        plain = self._scores(inputs, near, option)
-        scores = self._guessed(queries.keys, inputs, near, option) if guess else plain
+        scores = [self._scores(inputs, near, option)]  # by labels alone, and then with guesses
+        if guess:
+            scores.append(guess(queries.keys, inputs, near, option))
         nearest = nearest.to(self.device)
         if self._has_terms and self._words.model.counts.any():
             documents = self._words.documents(queries.values, queries.features)
-            words = self._balanced(self._words.model.scores(documents), plain.shape[1])
+            words = self._balanced(self._words.model.scores(documents), scores[0].shape[1])
             is_blank = ~inputs.any(dim=1)
-            plain, scores = (_mixed(each, words, self.mix, is_blank) for each in (plain, scores))
+            scores = [_mixed(each, words, self.mix, is_blank) for each in scores]
             nearest = torch.where(is_blank, words.amax(dim=1), nearest)
             calibration = self._mixed_calibrations.get(adapt, calibration)
         temperature = calibration.temperature
         if not calibration.is_fitted:  # among few labels, the same lead in score means less
             temperature = max(temperature, 0.5 / (1 + math.log(len(self.memory.labels))))
-        probabilities = self._softmax(scores / temperature)
+        probabilities = self._softmax(scores[-1] / temperature)
         return Prediction(
             follow_copies(self.memory, queries, neighbors, probabilities),
-            familiarity(self._hide_unused(plain), nearest) < calibration.threshold,
+            familiarity(self._hide_unused(scores[0]), nearest) < calibration.threshold,
         )
-
-    def _guessed(self, keys: Keys, inputs: Tensor, near: Neighbors, option: Strengths) -> Tensor:
-        """Score by a model that has also learned its guesses at unlabelled examples."""
-        return self._scores(inputs, near, option)
 
     def explain(self, queries: Queries, row: int, label: str) -> dict[str, Any]:
         if not self._has_terms:
