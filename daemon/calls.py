@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self, overload
 
 from .errors import RequestError
+from .values import rows_of
 
 Message = Mapping[str, Any]
 Reply = dict[str, Any]
@@ -44,7 +45,7 @@ class Calls(ABC):
         """Apply events durably. Bad ones are listed under `rejected`; the rest are learned."""
         if isinstance(events, str | bytes):
             raise TypeError("learn takes a dictionary, such as {'text': ...}, or several")
-        return self._learn([events] if isinstance(events, Mapping) else list(events))
+        return self._learn([events] if isinstance(events, Mapping) else rows_of(events))
 
     @overload
     def predict(self, requests: str | Message, **options: Any) -> Reply: ...
@@ -58,7 +59,7 @@ class Calls(ABC):
         One bad request raises `RequestError`; among several it gets an error reply in its place.
         """
         single = isinstance(requests, str | Mapping)
-        messages = [requests] if single else list(requests)
+        messages = [requests] if single else rows_of(requests)
         messages = [{"text": m} if isinstance(m, str) else m for m in messages]
         replies = self._predict(
             [{**options, **m} if isinstance(m, Mapping) else m for m in messages]

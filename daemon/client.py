@@ -5,9 +5,11 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from enum import Enum
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import httpx
 import orjson
@@ -15,6 +17,7 @@ from more_itertools import constrained_batches
 
 from .calls import Calls, Message, Reply
 from .errors import EverlearnError, RequestError
+from .values import is_gap, spell
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 
@@ -59,7 +62,7 @@ class Client(Calls):
 
     def example(self, example_id: str) -> Reply | None:
         try:
-            return dict(self._call("GET", "/v1/examples", params={"id": example_id}))
+            return dict(self._call("GET", "/v1/examples", params={"id": spell(example_id)}))
         except RequestError as error:
             if error.code != "not_found":
                 raise
@@ -154,6 +157,8 @@ def _serialize(message: Message) -> bytes:
 
 
 def _plain(value: Any) -> Any:
+    if is_gap(value) or isinstance(value, Enum | UUID):
+        return spell(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, bytes | bytearray):

@@ -16,6 +16,7 @@ from .protocol.request_batch import RequestBatch
 from .protocol.slices import slices
 from .runtime.runtime import Runtime
 from .settings.loading import load_settings
+from .values import spell
 
 # With no request to hold up, large slices are better: fewer commits, less padding.
 _SLICE_TOKENS = 16384
@@ -86,7 +87,7 @@ class Engine(Calls):
 
     def example(self, example_id: str) -> Reply | None:
         with self._turn() as model:
-            return model.example(str(example_id))
+            return model.example(str(spell(example_id)))
 
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
         with self._turn(Need.REVIEW) as model:

@@ -13,10 +13,11 @@ import ijson
 import orjson
 
 from ..protocol.mapping import ABSENT, find, is_envelope
+from ..values import spell
 from .columns import FIELDS, INPUTS, Selection, listing, normalize
 from .decoding import BAD_BYTES, FENCE, has_bad_bytes
 from .rows import FileError, Row
-from .tables import Unreadable, number_text
+from .tables import Unreadable
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _OPENING = re.compile(r'\s*(```\w*\s*)?(\{\s*["}]|\[\s*[{\]])')
@@ -188,7 +189,7 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
         for field in fields:
             if field in message:
                 return Unreadable(f"the row has two spellings of {key!r}. Keep only one.")
-            message[field] = _name(value) if field in _NAMES else value
+            message[field] = spell(value) if field in _NAMES else value
         if not fields and name in FIELDS:
             own_names[name] = value
         elif not fields:
@@ -197,14 +198,6 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
     if message.keys().isdisjoint(INPUTS):
         return {k: v for k, v in own_names.items() if k not in INPUTS} | message
     return message
-
-
-def _name(value: Any) -> Any:
-    """Spell an id or a label as text: a data frame writes 1 as 1.0, and a flag as true."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    # A larger float has lost digits, so it is left for the daemon to refuse.
-    return number_text(value) if isinstance(value, float) and abs(value) < 2**53 else value
 
 
 def _too_deep(item: dict[str, Any]) -> bool:

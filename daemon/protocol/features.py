@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any
 
 import numpy as np
 import orjson
 
 from ...memory.ledger import Input
+from ..values import is_gap
 from .inputs.base import digest_of
 
 _MOST, _LONGEST = 64, 256
@@ -20,8 +22,9 @@ def add_features(given: Input, features: Any) -> None:
         return
     kept = {}
     for name, value in features.items():
+        value = value.value if isinstance(value, Enum) else value
         value = value.item() if isinstance(value, np.generic) else value
-        if _is_empty(value):
+        if is_gap(value) or (isinstance(value, str) and not value.strip()):
             continue
         if isinstance(name, str) and _fits(name) and _fits(value):
             kept[name] = value
@@ -35,13 +38,6 @@ def add_features(given: Input, features: Any) -> None:
     elif kept:
         given.features = orjson.dumps(kept, option=orjson.OPT_SORT_KEYS)
         given.digest = digest_of(given.digest + given.features)
-
-
-def _is_empty(value: Any) -> bool:
-    """Say whether a value is a gap, as databases, spreadsheets and data frames write them."""
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _fits(value: Any) -> bool:

@@ -1,8 +1,10 @@
 """Watches the labels that events open: bounds their number, and notices near repeats."""
 
 import logging
+import re
 import threading
 import time
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ _RESERVED_SECONDS = 600
 
 class _Reservation(NamedTuple):
     until: float
-    twin: str | None  # a label that differs only by case
+    twin: str | None  # a label that differs only in how it is written
 
 
 class LabelLimit:
@@ -31,7 +33,7 @@ class LabelLimit:
         self._limit = limit
         self._committed: int | None = None  # `known` may run ahead of this, within a commit
         self._reserved: dict[str, _Reservation] = {}  # the oldest first
-        self._spellings: dict[str, list[str]] = {}  # by case-folded form; some may have gone
+        self._spellings: dict[str, list[str]] = {}  # by folded form; some may have gone
         self._spelled = 0
         self._lock = threading.Lock()
 
@@ -41,7 +43,7 @@ class LabelLimit:
             self.known, self._committed = known, len(known)
             for label in [label for label in self._reserved if label in known]:
                 if twin := self._reserved.pop(label).twin:
-                    log.warning(_case_warning(label, twin))
+                    log.warning(_twin_warning(label, twin))
             self._expire()
             # Only at the start, and when most labels have gone, are they all read again.
             if not len(known) <= self._spelled <= 2 * (len(known) + len(self._reserved)):
@@ -56,9 +58,9 @@ class LabelLimit:
             self._reserve(event.to, event.label)
 
     def warnings(self, labels: Iterable[str]) -> list[str]:
-        """Warn of each of these admitted labels that is new, and differs only by case."""
+        """Warn of each of these admitted labels that is new, and nearly repeats another."""
         found = ((label, self._reserved.get(label)) for label in labels)
-        return [_case_warning(label, new.twin) for label, new in found if new and new.twin]
+        return [_twin_warning(label, new.twin) for label, new in found if new and new.twin]
 
     def _reserve(self, label: str, instead_of: str | None = None) -> None:
         with self._lock:
@@ -87,7 +89,7 @@ class LabelLimit:
             self._reserved = {label: r for label, r in self._reserved.items() if r.until >= now}
 
     def _spell(self, label: str) -> list[str]:
-        spellings = self._spellings.setdefault(label.casefold(), [])
+        spellings = self._spellings.setdefault(_folded(label), [])
         if label not in spellings:
             spellings.append(label)
             self._spelled += 1
@@ -99,10 +101,15 @@ class LabelLimit:
             self._spell(label)
 
 
-def _case_warning(label: str, twin: str) -> str:
+def _folded(label: str) -> str:
+    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
+
+
+def _twin_warning(label: str, twin: str) -> str:
     return (
-        f"The new label {label!r} differs from {twin!r} only by case, and is learned as another"
-        " label. If they are the same, merge them with rename."
+        f"The new label {label!r} differs from {twin!r} only by case, spacing or a number's"
+        " form, and is learned as another label. If they are the same, merge them with rename."
     )
 
 

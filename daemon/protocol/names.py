@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import RequestError, invalid
+from ..values import spell
 from .inputs.base import to_utf8
 from .schema import MAX_NAME
 
@@ -27,12 +28,10 @@ def read_name(fields: Mapping[str, Any], name: str) -> str | None:
         and not value.isspace()
     ):
         return value
-    if value is None:
+    if (value := spell(value)) is None:
         return None
     if not isinstance(value, str):
-        if not is_integer(value) or abs(int(value)) > 2**64:
-            raise invalid(f'"{name}" must be a string or a 64-bit integer.')
-        return str(value)
+        raise invalid(f'"{name}" must be a string, or a number of up to 64 bits.')
     if len(value) > MAX_NAME[name]:
         raise RequestError(
             "too_large", f'"{name}" has {len(value):,} characters; the limit is {MAX_NAME[name]}.'

@@ -19,7 +19,7 @@ class Shape(BaseModel):
 
 
 class _WithInput(BaseModel):
-    id: str | int | None = None
+    id: str | float | bool | None = None
     text: str | None = None
     image: str | None = Field(None, description="Base64 PNG, JPEG or WebP, or a data URI.")
     vector: list[float] | str | None = None
@@ -28,7 +28,9 @@ class _WithInput(BaseModel):
     features: dict[str, str | float | bool | None] | None = Field(
         None, description="Fields beside the input, such as a customer's plan."
     )
-    subject: str | int | None = Field(None, description="Whose data this is, for `forget`.")
+    subject: str | float | bool | None = Field(
+        None, description="Whose data this is, for `forget`."
+    )
 
 
 class GivenAnswer(BaseModel):
@@ -39,9 +41,9 @@ class GivenAnswer(BaseModel):
 class EventMessage(_WithInput):
     answer: GivenAnswer | str | None = None
     op: Literal["unlabel", "forget", "rename", "retire"] | None = None
-    label: str | int | None = None
+    label: str | float | bool | None = None
     confirmed: bool | None = Field(None, description="Review no longer doubts this label.")
-    to: str | int | None = Field(None, description="The new name, for `rename`.")
+    to: str | float | bool | None = Field(None, description="The new name, for `rename`.")
     remembered: SkipJsonSchema[dict[str, str | None] | None] = None  # in the daemon's own records
 
 

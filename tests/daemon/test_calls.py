@@ -1,6 +1,11 @@
 """`Engine` and `Client` behave alike."""
 
+from enum import Enum
+from uuid import UUID
+
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from everlearn.bench.apache_kafka import free_port
@@ -131,3 +136,39 @@ def test_a_closed_engine_says_so(engine):
     engine.close()
     with pytest.raises(EverlearnError, match="closed"):
         engine.status()
+
+
+class Queue(str, Enum):  # noqa: UP042
+    REFUND = "refund"
+
+
+@pytest.mark.parametrize(
+    ("value", "spelled"),
+    [
+        *[(1.0, "1"), (np.float32(0.1), "0.1"), (np.int8(3), "3"), (True, "true")],
+        *[(np.bool_(False), "false"), (Queue.REFUND, "refund"), (UUID(int=1), str(UUID(int=1)))],
+    ],
+)
+def test_a_value_is_spelled_alike_as_an_id_and_as_a_label(learner, value, spelled):
+    receipt = learner.learn(NEAR_C0 | {"id": value, "label": value, "subject": "tests"})
+    assert (receipt["ids"], learner.example(value)["label"]) == ([spelled], spelled)
+    learner.forget(value)
+    assert learner.example(spelled) is None
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pd.DataFrame.convert_dtypes, pa.table])
+def test_a_table_is_learned_and_answered_row_by_row(learner, convert):
+    frame = pd.DataFrame(clusters(3, prefix="row")).assign(label=[1, None, 0], subject="tests")
+    table = convert(frame)
+    assert learner.learn(table)["accepted"] == 3
+    assert [learner.example(f"row{n}")["label"] for n in range(3)] == ["1", None, "0"]
+    assert [reply["id"] for reply in learner.predict(table)] == ["row0", "row1", "row2"]
+
+
+@pytest.mark.parametrize(
+    ("known", "new"), [("app bug", "app\u00a0bug"), (1, "1.0"), ("a b", "A  b")]
+)
+def test_a_label_that_nearly_repeats_another_draws_a_warning(learner, known, new):
+    first, second = (NEAR_C0 | {"id": n, "subject": "tests"} for n in ("first", "second"))
+    assert learner.learn(first | {"label": known})["warnings"] == []
+    assert "merge them with rename" in learner.learn(second | {"label": new})["warnings"][0]

@@ -1,0 +1,44 @@
+"""One rule turns Python's values into ids and labels, and tables into messages, on every path."""
+
+import numbers
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+
+def is_gap(value: Any) -> bool:
+    """Say whether a value stands for nothing, as None does and as NaN and NA do in a data frame."""
+    is_nan = isinstance(value, numbers.Real) and value != value
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
+def spell(value: Any) -> Any:
+    """Spell an id, a label or a subject as text. What has no spelling comes back as it is.
+
+    >>> [spell(each) for each in (7, 1.0, 0.5, True, float("nan"), "1.0")]
+    ['7', '1', '0.5', 'true', None, '1.0']
+    """
+    if isinstance(value, Enum):
+        value = value.value
+    if getattr(value, "shape", None) == ():  # NumPy's scalars; a float32 keeps its short digits
+        value = float(str(value)) if str(value.dtype).startswith("float") else value.item()
+    if is_gap(value):
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):  # a larger one has lost digits
+        return value if abs(value) >= 2**53 else str(int(value) if value % 1 == 0 else value)
+    if isinstance(value, numbers.Integral):
+        return str(int(value)) if abs(int(value)) <= 2**64 else value
+    return str(value) if isinstance(value, UUID) else value
+
+
+def rows_of(table: Iterable[Any]) -> list[Any]:
+    """Give a pandas or Arrow table's rows as messages, or the items of any other collection."""
+    if hasattr(table, "to_pylist"):
+        return list(table.to_pylist())
+    if hasattr(table, "columns") and hasattr(table, "to_dict"):
+        rows = table.to_dict("records")
+        return [{name: value for name, value in row.items() if not is_gap(value)} for row in rows]
+    return list(table)
