@@ -1,5 +1,6 @@
 """Chooses where the models and the index run, and on how many threads."""
 
+import logging
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,9 @@ import torch
 from ..memory.index import gpu_count
 from .errors import DeviceError
 
+log = logging.getLogger(__name__)
+
+_DRIVER = "The NVIDIA driver and the card must support the CUDA version that PyTorch was built for."
 # The CPU limit of a container, in control groups v2 and v1: a quota and a period.
 _CPU_LIMITS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
@@ -19,20 +23,33 @@ class Device(NamedTuple):
 
 
 def choose_device(name: str) -> Device:
-    """Choose devices. `auto` gives PyTorch and FAISS each a GPU it sees; `cuda` insists."""
-    torch_gpus, faiss_gpus = torch.cuda.device_count(), gpu_count()
+    """Choose devices. `auto` takes a GPU that works, `cuda` insists, and `cpu` never asks."""
+    cpu, number = Device(torch.device("cpu"), None), int(name.partition(":")[2] or 0)
     if name == "cpu":
-        return Device(torch.device("cpu"), None)
+        return cpu
+    gpus, gpu = torch.cuda.device_count(), torch.device("cuda", number)
+    problem = _try_kernel(gpu) if number < gpus else f"PyTorch sees {gpus} GPUs"
+    # FAISS aborts the process on a broken driver, so it is asked only after a kernel has run.
+    has_index = problem is None and number < gpu_count()
     if name == "auto":
-        return Device(torch.device("cuda:0" if torch_gpus else "cpu"), 0 if faiss_gpus else None)
-    number = int(name.partition(":")[2] or 0)
-    if number >= min(torch_gpus, faiss_gpus):
+        if gpus and problem:
+            log.warning("The CPU is used, because %s. %s", problem, _DRIVER)
+        return cpu if problem else Device(gpu, number if has_index else None)
+    if not has_index:
         raise DeviceError(
-            f"EVERLEARN_DEVICE is {name}, but PyTorch sees {torch_gpus} GPUs and FAISS sees"
-            f" {faiss_gpus}. Check the NVIDIA driver and that CUDA builds of both are installed,"
-            " or set the device to auto or cpu."
+            f"EVERLEARN_DEVICE is {name}, but {problem or 'FAISS does not see that GPU'}. {_DRIVER}"
+            " Check that CUDA builds of PyTorch and FAISS are installed, or set the device to auto"
+            " or cpu."
         )
-    return Device(torch.device("cuda", number), number)
+    return Device(gpu, number)
+
+
+def _try_kernel(gpu: torch.device) -> str | None:
+    try:
+        torch.ones(2, device=gpu).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return f"PyTorch cannot run on the GPU ({str(error).strip().splitlines()[0]})"
+    return None
 
 
 def set_threads(threads: int | None) -> None:

@@ -87,8 +87,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _nearest(name: str) -> str | None:
-    names = [*setting_names(), *Settings.model_fields]
-    return next(iter(difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)), None)
+    """Find a setting that a name may be a slip for. Sharing a section is no likeness."""
+    section, dot, leaf = name.lower().rpartition(".")
+    names, prefix = [*setting_names(), *Settings.model_fields], section + dot
+    leaves = [each.removeprefix(prefix) for each in names if each.startswith(prefix)]
+    return next((prefix + each for each in difflib.get_close_matches(leaf, leaves, 1, 0.7)), None)
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -151,6 +151,13 @@ def prometheus(tmp_path_factory, kafka_address):
         yield server
 
 
+def test_a_bar_names_its_label_even_when_it_is_the_only_one():
+    dashboard = json.loads((CHART / "files/dashboard.json").read_text())
+    bars = [panel for panel in dashboard["panels"] if panel["type"] == "bargauge"]
+    names = [panel["fieldConfig"]["defaults"]["displayName"] for panel in bars]
+    assert names == ["${__field.labels.label}"] * 3
+
+
 def test_panels_have_their_own_places_and_follow_the_variables():
     assert len({panel["id"] for panel in DASHBOARD["panels"]}) == len(DASHBOARD["panels"])
     cells = [

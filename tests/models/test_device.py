@@ -1,9 +1,10 @@
 import os
 
 import pytest
+import torch
 
 from everlearn.daemon import EverlearnError
-from everlearn.models.device import usable_cores
+from everlearn.models.device import choose_device, usable_cores
 
 
 def test_a_missing_gpu_is_a_clear_error(make_engine):
@@ -27,3 +28,27 @@ def test_threads_follow_the_containers_cpu_limit(tmp_path, monkeypatch, files, l
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert usable_cores(tmp_path) == limit
+
+
+@pytest.fixture
+def old_driver(monkeypatch):
+    """A GPU is listed, no kernel runs on it, and FAISS would abort."""
+
+    def ones(*shape, device):
+        raise RuntimeError("The NVIDIA driver on your system is too old\nand more advice")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", ones)
+    monkeypatch.setattr("everlearn.models.device.gpu_count", lambda: pytest.fail("FAISS was asked"))
+
+
+def test_with_an_old_driver_auto_takes_the_cpu_and_says_why(old_driver, caplog):
+    assert choose_device("auto") == (torch.device("cpu"), None)
+    assert "driver on your system is too old" in caplog.text
+    with pytest.raises(EverlearnError, match="driver on your system is too old"):
+        choose_device("cuda")
+
+
+def test_cpu_never_touches_cuda(old_driver, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: pytest.fail("CUDA was asked"))
+    assert choose_device("cpu") == (torch.device("cpu"), None)

@@ -99,3 +99,10 @@ def test_a_learner_whose_labels_take_much_memory_allows_fewer(kind, limits, labe
 def test_kafka_settings_that_do_not_fit_together_are_refused(kafka, cause):
     with pytest.raises(EverlearnError, match=cause):
         load_settings(overrides={"kafka": kafka})
+
+
+@pytest.mark.parametrize("name", ["kafka.compression_type", "ledger.path", "learner.epochs"])
+def test_a_name_that_is_near_no_setting_gets_no_suggestion(name):
+    section, leaf = name.split(".")
+    with pytest.raises(EverlearnError, match=rf"^There is no setting {name}\.$"):
+        load_settings(overrides={section: {leaf: "x"}})
