@@ -1,7 +1,12 @@
 """The listening socket, and the web server that runs until a signal or a failure stops it."""
 
+import asyncio
+import logging
+import math
 import signal
 import socket
+import time
+from typing import ClassVar
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -10,14 +15,48 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ..errors import SettingsError
 from ..settings import HttpSettings
 
+log = logging.getLogger(__name__)
+
 _GRACE_SECONDS = 10
 _HEAD_BYTES = 65536
+_HEAD_SECONDS = 10
+_MOST_WAITING = 256  # connections with no whole header; past that, each gets only a second
+_WARNING_SECONDS = 60
 
 
 class _Protocol(HttpToolsProtocol):
-    """This is httptools, which is twice as quick as h11, with a limit on the headers' size."""
+    """This is httptools, which is twice as quick as h11, with limits on a request's headers."""
 
     _head_bytes = 0
+    _waiting: ClassVar[dict["_Protocol", asyncio.TimerHandle]] = {}
+    _warned_at = -math.inf
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_headers()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        if self not in self._waiting:
+            self._await_headers()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def _await_headers(self, waited: int = 0) -> None:
+        if waited < _HEAD_SECONDS and (not waited or len(self._waiting) <= _MOST_WAITING):
+            self._waiting[self] = self.loop.call_later(1, self._await_headers, waited + 1)
+            return
+        self._stop_waiting()
+        self.transport.close()
+        if time.monotonic() - self._warned_at > _WARNING_SECONDS:
+            _Protocol._warned_at = time.monotonic()
+            log.warning("Closing connections that have sent no whole request header.")
+
+    def _stop_waiting(self) -> None:
+        if timer := self._waiting.pop(self, None):
+            timer.cancel()
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
@@ -27,6 +66,7 @@ class _Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
+        self._stop_waiting()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

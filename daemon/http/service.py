@@ -25,6 +25,7 @@ _FRESH_SECONDS = 2.0
 _INLINE_BYTES = 32768  # a larger body, or any image, is parsed off the event loop
 _APART_BYTES = 2**19  # of vectors, from which another process parses them
 _KAFKA_WRITERS = 64
+_MOST_SCORES = 1_000_000  # in the replies to one body; each takes about 300 bytes
 
 
 class Service:
@@ -70,6 +71,13 @@ class Service:
             return RequestBatch(self.worker.parser, self.worker.metrics, messages), single
 
         batch, single = await self._parsed(body, parse)
+        labels = len(self.worker.parser.labels.known)
+        if (scores := sum(min(each.top_k, labels) for each in batch.requests)) > _MOST_SCORES:
+            raise RequestError(
+                "too_large",
+                f"The body asks for {scores:,} scores; the limit is {_MOST_SCORES:,}. Lower top_k,"
+                " or send fewer requests at once.",
+            )
         stamps = self.worker.clock.take(batch.size)
         parts = await _gather(self.worker.answer(batch.requests))
         batch.fill([reply for part in parts for reply in part])

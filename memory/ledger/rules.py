@@ -13,10 +13,12 @@ class Rules:
     def __init__(self, rules: Iterable[tuple[Stamp, str, str | None]]) -> None:
         self._by_label: dict[str, list[tuple[Stamp, str | None]]] = {}
         self._in_order: list[tuple[Stamp, str, str | None]] = []
+        self._ends: dict[tuple[str, int], str | None] = {}  # where a label's nth rule leads at last
         for rule in rules:
             self.add(*rule)
 
     def add(self, stamp: Stamp, label: str, to: str | None) -> None:
+        self._ends.clear()
         bisect.insort(self._by_label.setdefault(label, []), (stamp, to), key=itemgetter(0))
         bisect.insort(self._in_order, (stamp, label, to), key=itemgetter(0))
 
@@ -32,9 +34,16 @@ class Rules:
 
     def resolve(self, label: str | None, stamp: Stamp) -> str | None:
         """Say what a label given at `stamp` is called after all later rules; None if retired."""
+        passed = []
         while label is not None and (rules := self._by_label.get(label)):
             following = bisect.bisect_right(rules, stamp, key=itemgetter(0))
             if following == len(rules):
                 break
+            if (label, following) in self._ends:
+                label = self._ends[label, following]
+                break
+            passed.append((label, following))
             stamp, label = rules[following]
+        for each in passed:
+            self._ends[each] = label
         return label

@@ -48,6 +48,7 @@ class SignLearner(GradientLearner):
         self._rate = learning_rate
         self._seed = seed
         self._weights = torch.zeros(0, classifiers, self.memory.dimensions + 1, device=self.device)
+        self._room = self._weights  # the weights, and then space for more labels
         # One step's decay is too small for float32, and would touch every row. So it is kept as
         # a factor: the true weights are `_decay * _weights`.
         self._decay = 1.0
@@ -101,10 +102,15 @@ class SignLearner(GradientLearner):
     def _add_output(self, label: str) -> None:
         row = self._normal(f"label {label}", 1, *self._weights.shape[1:])
         row[:, :, -1] = 0
-        self._weights = torch.cat([self._weights, row * self._initial_variance**0.5 / self._decay])
+        count = len(self._weights)
+        if count == len(self._room):  # by a share, or each new label would copy all the others
+            self._room = self._room.new_empty(count + 1 + count // 4, *row.shape[1:])
+            self._room[:count] = self._weights
+        self._room[count] = row[0] * self._initial_variance**0.5 / self._decay
+        self._weights = self._room[: count + 1]
 
     def _keep_outputs(self, kept: Tensor) -> None:
-        self._weights = self._weights[kept]
+        self._weights = self._room = self._weights[kept]
 
     def _step(self, batch: Examples, targets: Tensor, share: float) -> Iterator[Step]:
         rows, gradients = self._gradients(batch.keys, targets)
@@ -121,6 +127,7 @@ class SignLearner(GradientLearner):
 
     def _restore(self, tensors: dict[str, Tensor]) -> None:
         self._weights, self._decay = tensors["weights"].clone(), float(tensors["decay"])
+        self._room = self._weights
 
 
 def _rough_temperature(scores: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 import json
 import re
+import select
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -106,3 +107,31 @@ def test_callers_that_learn_forget_and_predict_at_once_each_get_their_own_replie
 
     with ThreadPoolExecutor(8) as callers:
         list(callers.map(caller, range(8)))
+
+
+def test_a_body_that_asks_for_too_many_scores_is_refused(make_daemon):
+    daemon = make_daemon(**VECTORS).start()
+    daemon.client.learn(clusters(300, labels=300))
+    asked = queries(4000, top_k=1000)
+    refusal = daemon.http.post("/v1/predict", json=asked)
+    assert (refusal.status_code, "1,200,000 scores" in refusal.text) == (413, True)
+    assert len(daemon.client.predict(asked[:2])[0]["scores"]) == 300
+
+
+def test_connections_that_send_no_whole_header_are_closed(make_daemon):
+    def still_open():
+        closed = select.poll()
+        for each in connections:
+            closed.register(each, select.POLLIN)
+        return len(connections) - len(closed.poll(0))
+
+    daemon = make_daemon(**VECTORS).start()
+    with ExitStack() as stack:
+        address = ("127.0.0.1", daemon.http.base_url.port)
+        connections = [stack.enter_context(socket.create_connection(address)) for _ in range(400)]
+        for each in connections[::2]:
+            each.sendall(b"GET /healthz HTTP/1.1\r\nHost: loc")
+        wait_for(lambda: still_open() <= 256, 6)
+        assert still_open() > 0 and daemon.http.get("/healthz").is_success
+        wait_for(lambda: still_open() == 0, 20)
+    assert sum("no whole request header" in line["message"] for line in daemon.logs()) == 1

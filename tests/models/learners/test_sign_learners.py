@@ -68,3 +68,14 @@ def test_the_seed_decides_the_weights(make_engine):
         return scores(engine.predict(queries()))
 
     assert answers(1) == answers(1) != answers(2)
+
+
+def test_new_labels_seldom_move_the_weights_of_the_others(tmp_path):
+    with open_model(tmp_path, learner={"kind": "ensemble", "classifiers": 32}) as model:
+        moves = 0
+        for number in range(240):
+            before = model.learner._weights
+            model.learner._add_output(str(number))
+            moves += before.data_ptr() != model.learner._weights.data_ptr()
+            assert torch.equal(model.learner._weights[:number], before)
+        assert moves < 30
