@@ -40,20 +40,30 @@ class Engine(Calls):
     def __init__(self, state_dir: str | PathLike[str] | None = None, **settings: Any) -> None:
         if state_dir is not None:
             settings["state_dir"] = state_dir
-        self._runtime: Runtime | None = Runtime(load_settings(overrides=settings))
+        self._settings = load_settings(overrides=settings)
+        self._runtime: Runtime | None = Runtime(self._settings)
+        self._is_closed = False
         self._lock = threading.Lock()
 
     @contextmanager
     def _turn(self, need: Need | None = None) -> Iterator[Model]:
         """Take the lock, and first do the background work that the call needs."""
         with self._lock:
-            if self._runtime is None:
+            if self._is_closed:
                 raise EverlearnError("The engine is closed.")
-            with ledger_errors(self._runtime.model.ledger.path):
-                self._runtime.scheduler.run_timers()
-                if need:
-                    self._runtime.scheduler.finish(need)
-                yield self._runtime.model
+            runtime = self._runtime = self._runtime or Runtime(self._settings)
+            try:
+                with ledger_errors(runtime.model.ledger.path):
+                    runtime.scheduler.run_timers()
+                    if need:
+                        runtime.scheduler.finish(need)
+                    yield runtime.model
+            except EverlearnError:
+                raise
+            except BaseException:  # as from Ctrl-C: the next call loads the model from the ledger
+                self._runtime = None
+                runtime.model.abandon()
+                raise
 
     def _learn(self, events: list[Message]) -> Reply:
         with self._turn() as model:
@@ -96,6 +106,6 @@ class Engine(Calls):
     def close(self) -> None:
         """Scrub what was erased, and release the state folder."""
         with self._lock:
-            runtime, self._runtime = self._runtime, None
+            runtime, self._runtime, self._is_closed = self._runtime, None, True
             if runtime is not None:
                 runtime.close()

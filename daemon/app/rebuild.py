@@ -1,9 +1,11 @@
 """Makes a new state folder from the examples of another, with any encoder and learner."""
 
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from ...memory.errors import StateError
 from ...memory.folder.state_folder import StateFolder, has_state, same_keys
@@ -17,6 +19,7 @@ from ..protocol.inputs.base import InputKind
 from ..runtime.runtime import Runtime
 from ..settings import Settings
 
+_UNFINISHED = "rebuild.pending"
 _CHUNK = 256
 _IMAGE_CHUNK = 32  # each is a whole file
 
@@ -31,22 +34,42 @@ def rebuild(settings: Settings, target: Path, progress: Progress) -> int:
     """
     if not has_state(settings.state_dir):
         raise StateError(f"{settings.state_dir} is not a state folder. Name one with --state-dir.")
-    if target.exists() and (not target.is_dir() or _contents(target)):
+    unfinished = target / _UNFINISHED
+    if target.exists() and not unfinished.exists() and (not target.is_dir() or _contents(target)):
         raise StateError(f"{target} is not empty. Name a new folder.")
-    with closing(StateFolder(settings.state_dir)) as old, closing(StateFolder(target)) as new:
-        try:
+    with closing(StateFolder(settings.state_dir)) as old:
+        if unfinished.exists():  # a rebuild was killed, or is still running and has the lock
+            _discard(target)
+        with closing(StateFolder(target)) as new, _discarding(new):
+            unfinished.touch()
             _copy(old, new, settings, progress)
-        except BaseException:
-            for path in _contents(target):
-                path.unlink()
-            with suppress(OSError):  # it may be a volume's mount point
-                new.close()
-                (target / "lock").unlink(missing_ok=True)
-                target.rmdir()
-            raise
+            unfinished.unlink()
     with closing(Runtime(settings.model_copy(update={"state_dir": target}))) as runtime:
         runtime.scheduler.finish(Need.SETTLE)
         return int(sum(runtime.model.status()["examples"].values()))
+
+
+@contextmanager
+def _discarding(folder: StateFolder) -> Iterator[None]:
+    """Leave no half-made folder behind: its ledger is a copy that no erasure would reach."""
+    try:
+        yield
+    except BaseException:
+        folder.close()
+        _discard(folder.path)
+        raise
+
+
+def _discard(folder: Path) -> None:
+    try:
+        with FileLock(folder / "lock", blocking=False):
+            for path in sorted(_contents(folder), key=lambda path: path.name == _UNFINISHED):
+                path.unlink()
+    except Timeout:
+        raise StateError(f"Another everlearn is using {folder}. Name a new folder.") from None
+    with suppress(OSError):  # it may be a volume's mount point
+        (folder / "lock").unlink(missing_ok=True)
+        folder.rmdir()
 
 
 def _contents(folder: Path) -> list[Path]:

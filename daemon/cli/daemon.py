@@ -124,6 +124,7 @@ def rebuild(
     """Learn a stopped daemon's examples afresh, with the encoder and learner that are set."""
     flags = {"state_dir": state_dir, **model_flags(encoder, model, dimensions, learner)}
     settings = settings_from(config, pairs, flags)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that it cleans up
 
     from ..app.rebuild import rebuild as run
 

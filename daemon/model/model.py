@@ -55,6 +55,7 @@ class Model:
         self.parser = Parser.of(settings)
         self.quality = Quality(metrics, settings.metrics)
         self._device = device
+        self._is_abandoned = False
         bounds = settings.ledger
         counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
@@ -90,7 +91,8 @@ class Model:
         folder.expect_ledger()
         self.clock = Clock(self.ledger.counter("clock"))
         self.scrub = Scrub(self.ledger, self.settings.ledger.scrub_deadline)
-        resources.callback(self.scrub.close)
+        resources.callback(self.scrub.stop)
+        resources.callback(self._close_job, self.scrub)
         if self.scrub.pending:  # an erasure was cut short
             self._discard_other_checkpoints()
 
@@ -112,8 +114,17 @@ class Model:
             memory.pool.load()
         jobs = self.learner.jobs(self._checkpoint(settings.learner.kind), self.metrics)
         for job in jobs:
-            resources.callback(job.close)
+            resources.callback(self._close_job, job)
         return [*upkeep, *jobs]
+
+    def abandon(self) -> None:
+        """Close as a crash would, saving nothing, since what is derived may be half changed."""
+        self._is_abandoned = True
+        self.close()
+
+    def _close_job(self, job: Job) -> None:
+        if not self._is_abandoned:
+            job.close()
 
     @property
     def label_counts(self) -> dict[str, int]:

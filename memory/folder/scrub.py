@@ -99,10 +99,11 @@ class Scrub(Job):
             raise StateError(self.failure)
 
     def close(self) -> None:
-        try:
-            self.finish()
-        finally:
-            self._pool.shutdown()
+        self.finish()
+
+    def stop(self) -> None:
+        """End its thread, after the rewrite that runs."""
+        self._pool.shutdown()
 
     def _start(self, wait: bool) -> None:
         if self._file.acquire(blocking=wait):

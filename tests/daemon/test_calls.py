@@ -11,7 +11,7 @@ import pytest
 from everlearn.bench.apache_kafka import free_port
 from everlearn.daemon import Client, Engine, EverlearnError, RequestError
 from support.daemon import VECTORS, Daemon
-from support.data import VECTOR, clusters, queries, without
+from support.data import VECTOR, clusters, queries, scores, without
 
 NEAR_C0 = queries(1, spread=0)[0]
 
@@ -172,3 +172,19 @@ def test_a_label_that_nearly_repeats_another_draws_a_warning(learner, known, new
     first, second = (NEAR_C0 | {"id": n, "subject": "tests"} for n in ("first", "second"))
     assert learner.learn(first | {"label": known})["warnings"] == []
     assert "merge them with rename" in learner.learn(second | {"label": new})["warnings"][0]
+
+
+def test_after_ctrl_c_an_engine_answers_as_its_ledger_says(make_engine, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    engine, fresh = make_engine(), make_engine()
+    engine.learn(clusters(40))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("everlearn.memory.index.Memory.update", interrupt)  # after the commit
+        engine.learn([*clusters(60, labels=6)[40:], {"op": "forget", "id": "e0"}])
+    fresh.learn([*clusters(40)[1:], *clusters(60, labels=6)[40:]])
+    asked = queries(12, labels=6)
+    assert scores(engine.predict(asked)) == pytest.approx(scores(fresh.predict(asked)), abs=1e-5)
+    engine.settle()
+    assert not engine.status()["scrub_pending"]
