@@ -189,7 +189,7 @@ def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:
         for field in fields:
             if field in message:
                 return Unreadable(f"the row has two spellings of {key!r}. Keep only one.")
-            message[field] = spell(value) if field in _NAMES else value
+            message[field] = spell(value) if field in _NAMES and type(value) is not int else value
         if not fields and name in FIELDS:
             own_names[name] = value
         elif not fields:

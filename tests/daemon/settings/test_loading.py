@@ -101,7 +101,7 @@ def test_kafka_settings_that_do_not_fit_together_are_refused(kafka, cause):
         load_settings(overrides={"kafka": kafka})
 
 
-@pytest.mark.parametrize("name", ["kafka.compression_type", "ledger.path", "learner.epochs"])
+@pytest.mark.parametrize("name", ["kafka.schema_cache_size", "ledger.path", "learner.epochs"])
 def test_a_name_that_is_near_no_setting_gets_no_suggestion(name):
     section, leaf = name.split(".")
     with pytest.raises(EverlearnError, match=rf"^There is no setting {name}\.$"):
