@@ -21,6 +21,7 @@ _SYNONYMS = {
 }
 _SEPARATORS = re.compile(r"[\s_\ufeff\u200b]+")
 _PANDAS_INDEX = re.compile(r"unnamed: 0|index level \d+")
+_POSITION = re.compile(r"[1-9]\d{0,3}")
 _NAMES_SHOWN = 20
 
 
@@ -53,10 +54,20 @@ class Selection:
         chosen = self.columns.named
         return chosen | {"label": ""} if self.ignore_label else chosen
 
+    @property
+    def by_position(self) -> bool:
+        """Say whether the caller gave columns only by their positions, from 1."""
+        given = list(filter(None, self.chosen.values()))
+        return bool(given) and all(map(_POSITION.fullmatch, given))
+
     def count_known(self, names: Iterable[str]) -> int:
         """Say how many of these names could be a column to read."""
         known = {*FIELDS, *_SYNONYMS["text"], *_SYNONYMS["label"]}
-        known.update(normalize(name) for name in self.chosen.values() if name.strip())
+        known.update(
+            normalize(name)
+            for name in self.chosen.values()
+            if name.strip() and not self.by_position
+        )
         return len(known.intersection(map(normalize, names)))
 
     def match_table(self, header: Sequence[str]) -> dict[str, int]:
@@ -133,7 +144,10 @@ class Selection:
                 return
             remedy += ", or pass --text-column '' if the rows only label earlier examples"
         elif not places:
-            remedy += ", or add a header such as text,label if there is none"
+            remedy += (
+                ". You can also add a header such as text,label, or give positions:"
+                " --text-column 2 --label-column 1"
+            )
         raise FileError(f"there is no text column among {listing(names)}. {remedy}.")
 
     def _require_label(self, names: Sequence[str], places: dict[str, int]) -> None:
@@ -153,6 +167,8 @@ def _named(names: Sequence[str]) -> list[int]:
 def _chosen_place(names: Sequence[str], field: str, wanted: str) -> int:
     found = [i for i, name in enumerate(names) if name == wanted]
     found = found or [i for i, name in enumerate(names) if normalize(name) == normalize(wanted)]
+    if not found and _POSITION.fullmatch(wanted) and int(wanted) <= len(names):
+        return int(wanted) - 1
     if not found:
         raise FileError(
             f"{flag_of(field)} names {wanted!r}, which is not among {listing(names)}. "

@@ -45,7 +45,8 @@ def read_delimited(
         return
     delimiter, header, head, spaced = layout
     table = Table(header.names, selection.match_table(header.names))
-    top, *body = head[header.place :]
+    top = head[header.place] if header.place >= 0 else _Record(0, header.names)
+    body = head[header.place + 1 :]
     body = [record for record in body if not table.is_filler(record.cells)]
     # Some programs end every row but the header with a delimiter.
     width = len(top.cells)
@@ -85,6 +86,8 @@ def _find_layout(text: TextIO, suffix: str, selection: Selection) -> _Layout | N
 
     def merit(layout: _Layout) -> tuple[int, int, int]:
         names = layout.header.names
+        if layout.header.place < 0:  # with no header, the delimiter that every row has is right
+            return 0, min(len(each.cells) for each in layout.head if each.cells), 0
         padded = sum(name.startswith(" ") for name in names[1:])
         return layout.header.known, len(names), -padded
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+import orjson
+
 from .columns import Selection
 from .rows import FileError, Row
 from .tables import Table, is_blank, number_text
@@ -32,14 +34,26 @@ def _rows(file: Any, selection: Selection) -> Iterator[Row]:
     header = file.schema_arrow.names
     names = {field: header[place] for field, place in selection.match_table(header).items()}
     table = Table(list(names.values()), {field: place for place, field in enumerate(names)})
+    classes = _class_names(file, names.get("label"))
     total = file.metadata.num_rows
     number = 0
     for batch in file.iter_batches(_BATCH_ROWS, columns=list(set(table.names)), use_threads=False):
         for values in batch.to_pylist():
             number += 1
+            if classes and isinstance(place := values[names["label"]], int):
+                values[names["label"]] = classes[place] if 0 <= place < len(classes) else None
             cells = [_cell(field, values[name]) for field, name in names.items()]
             if not all(map(is_blank, cells)):
                 yield table.row(number, cells, number / max(total, number))
+
+
+def _class_names(file: Any, column: str | None) -> list[str]:
+    """Give the names that a Hugging Face data set has for a column's numbers, if any."""
+    try:
+        about = orjson.loads((file.schema_arrow.metadata or {})[b"huggingface"])
+        return list(about["info"]["features"][column]["names"])
+    except (KeyError, TypeError, ValueError):
+        return []
 
 
 def _cell(field: str, value: Any) -> Any:

@@ -15,6 +15,7 @@ from typing import BinaryIO, cast
 from .columns import Selection
 from .decoding import detect_encoding
 from .delimited import read_delimited
+from .fasttext import is_fasttext, read_fasttext
 from .folders import is_image, read_folder, read_image
 from .objects import is_json, read_json
 from .parquet import read_parquet
@@ -111,6 +112,10 @@ def _read(
     except LookupError:
         raise FileError(f"{encoding!r} is no text encoding. Give one such as cp1251.") from None
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if is_fasttext(text):
+        return read_fasttext(text, selection, progress)
+    if suffix in (".yml", ".yaml") and not is_json(text, suffix):
+        raise FileError("YAML is not read. Export the examples as CSV with the header text,label.")
     if is_json(text, suffix):
         return read_json(text, selection, progress)
     return read_delimited(text, suffix, selection, progress)

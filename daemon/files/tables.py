@@ -1,7 +1,9 @@
 """What all tables share: finding the header, and turning cells into a message."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from .decoding import BAD_BYTES, has_bad_bytes
 from .rows import Row
 
 HEAD_ROWS = 50  # that are searched for the header
+_CHOICES = re.compile(r'\s*\{\s*"choices"\s*:')  # how Label Studio writes several labels in a cell
 
 
 class Unreadable(NamedTuple):
@@ -23,7 +26,7 @@ class Unreadable(NamedTuple):
 class Header(NamedTuple):
     """The column names of a table, where they are, and how many of them are known."""
 
-    place: int
+    place: int  # -1 if the table has no header
     names: list[str]
     known: int
 
@@ -38,7 +41,7 @@ def number_text(number: float) -> str:
 
 
 def find_header(rows: Sequence[Sequence[Any]], selection: Selection) -> Header | None:
-    """Find the header below any title: by known names, or as the first row of usual width."""
+    """Find the header below any title: by known names, or as the first row that is not narrow."""
     headers = [
         Header(place, names, selection.count_known(names))
         for place, row in enumerate(rows)
@@ -53,8 +56,19 @@ def find_header(rows: Sequence[Sequence[Any]], selection: Selection) -> Header |
         if plausible and (best is None or _is_title(best, header)):
             best = header
         widest_above = max(widest_above, _filled(header))
+    if selection.by_position and headers and not (best or _is_numbered(headers[0], selection)):
+        widest = max(len(each.names) for each in headers)
+        return Header(-1, [str(place) for place in range(1, widest + 1)], 0)  # there is none
     widths = Counter(map(_filled, headers))
-    return best or max(headers, key=lambda h: (widths[_filled(h)], _filled(h)), default=None)
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    return best or next((each for each in headers if _filled(each) >= usual), None)
+
+
+def _is_numbered(header: Header, selection: Selection) -> bool:
+    """Say whether a header's names are themselves the numbers that the caller gave."""
+    return set(filter(None, selection.chosen.values())) <= set(header.names) and all(
+        map(str.isdecimal, filter(None, header.names))
+    )
 
 
 def _is_title(above: Header, header: Header) -> bool:
@@ -107,6 +121,9 @@ def _value(field: str, cell: Any) -> Any:
         return cell
     if has_bad_bytes(cell):
         return Unreadable(BAD_BYTES)
+    if field == "label" and _CHOICES.match(cell):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(cell)["choices"]
     if field not in ("vector", "features"):
         return cell
     try:

@@ -43,5 +43,9 @@ def read_name(fields: Mapping[str, Any], name: str) -> str | None:
 
 
 def read_label(fields: Mapping[str, Any], name: str) -> str | None:
+    if isinstance(listed := fields.get(name), list | tuple):  # as labelling tools export it
+        if len(listed) > 1:
+            raise invalid(f'"{name}" lists {len(listed)} labels, but an example takes only one.')
+        fields = {name: listed[0] if listed else None}
     label = read_name(fields, name)
     return label and unicodedata.normalize("NFC", label.strip())

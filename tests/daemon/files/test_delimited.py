@@ -92,3 +92,32 @@ def test_a_single_column_keeps_other_delimiters_and_known_names(messages):
 def test_unknown_columns_below_a_title_are_listed(rows):
     with pytest.raises(FileError, match="among 'Beschreibung', 'Team'"):
         rows("Export\nBeschreibung;Team\na, b, c;x\nd;y\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "ham\tSee you, at six, or so, ok\nspam\tClaim your prize\n",
+        'ham,"See you, at six, or so, ok"\n\nspam,Claim your prize\n',
+        "label;text\nham;See you, at six, or so, ok\nspam;Claim your prize\n",
+    ],
+)
+def test_columns_can_be_given_by_position_with_or_without_a_header(messages, content):
+    assert messages(content, text="2", label="1") == [
+        {"text": "See you, at six, or so, ok", "label": "ham"},
+        {"text": "Claim your prize", "label": "spam"},
+    ]
+
+
+def test_columns_that_are_named_by_numbers_are_found_by_name(messages):
+    assert messages("2,1\nhello,a\n", text="2", label="1") == [{"text": "hello", "label": "a"}]
+
+
+def test_the_real_header_is_listed_when_the_rows_are_sparser(rows):
+    with pytest.raises(FileError, match="'Summary', 'Issue Type', 'Assignee'"):
+        rows("Summary,Issue Type,Assignee\nLogin page is blank,Bug,\nAdd a dark theme,Story,\n")
+
+
+def test_label_studios_choices_are_a_list_of_labels(messages):
+    content = 'text,label\nhi,"{""choices"": [""a"", ""b""]}"\n'
+    assert messages(content) == [{"text": "hi", "label": ["a", "b"]}]

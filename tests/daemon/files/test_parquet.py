@@ -39,3 +39,12 @@ def test_without_pyarrow_the_message_names_the_extra(rows, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(FileError, match=r"pip install pyarrow"):
         rows(content)
+
+
+def test_a_hugging_face_label_column_gives_its_names(messages):
+    about = '{"info": {"features": {"label": {"names": ["bad", "good"], "_type": "ClassLabel"}}}}'
+    table = pyarrow.table(
+        {"text": list("abc"), "label": [1, 0, -1]}, metadata={"huggingface": about}
+    )
+    pyarrow.parquet.write_table(table, data := io.BytesIO())
+    assert [each.get("label") for each in messages(data.getvalue())] == ["good", "bad", None]

@@ -161,3 +161,10 @@ def test_a_vector_in_base64_is_the_same_example_as_its_numbers():
     ]:
         with pytest.raises(RequestError, match=cause):
             parser.event(message)
+
+
+def test_a_list_of_one_label_is_that_label():
+    labels = [TEXT.event({"text": "hi", "label": each}).label for each in (["a"], [])]
+    assert labels == ["a", None]
+    with pytest.raises(RequestError, match="lists 2 labels, but an example takes only one"):
+        TEXT.event({"text": "hi", "label": ["a", "b"]})
