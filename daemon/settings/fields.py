@@ -62,12 +62,16 @@ class FieldSettings(Section):
     @property
     def unread(self) -> set[str]:
         """Give the usual names that mean another thing in the producer's messages."""
-        return {name for name, paths in self.sources.items() if not paths} | self.shared_names
+        emptied = {name for name, paths in self.sources.items() if not paths}
+        is_taken = any("features" in paths for paths in self.sources.values())  # as by the vector
+        return emptied | self.shared_names | ({"features"} if is_taken else set())
 
     def check(self, usual: Collection[str]) -> None:
         """Refuse sources that would change the meaning of the daemon's own messages."""
         for name, paths in self.sources.items():
             own = [path for path in paths if path in usual or path in _ALWAYS_USUAL]
+            if self.sources.get("features") and "features" in paths:
+                own.append("features")
             if name == "text" and len(own) < len(paths):
                 own = [path for path in own if path not in _ALSO_TEXT]
             if own:

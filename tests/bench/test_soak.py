@@ -52,13 +52,13 @@ def test_warming_up_and_a_single_peak_are_not_growth():
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
 def test_a_short_soak_holds_the_daemon_at_its_bounds_and_reports_it():
     try:
-        soak(minutes=0.1, rate=400, examples=400, out=Path("out"))
+        soak(minutes=0.2, rate=400, examples=400, out=Path("out"))
         failed = False
     except BenchError as error:  # so short a run may not have warmed up
         failed = "Still growing" in str(error)
     report = json.loads(Path("out/results.json").read_text())
     assert failed != all(growth["flat"] for growth in report["growth"])
     assert (report["examples"]["labeled"], report["memory_keys"]) == (400, 200)
-    assert report["samples"][-1]["messages"] == 2400
+    assert report["samples"][-1]["messages"] == 4800
     assert 20 < report["marker_bytes"] / report["markers"] < 100
     assert [path.name for path in Path("out").iterdir()] == ["results.json"]

@@ -95,7 +95,7 @@ class ChangeReader:
         row = self._read(change.after)
         if any(row.get(name) is None for name in self._inputs):
             return None
-        return {name: row.get(name) for name in ("id", "features", *self._inputs)}
+        return {name: row[name] for name in ("id", "features", *self._inputs) if name in row}
 
     def stamp(self, record: Any, events: list[Event]) -> list[Stamped]:
         """Stamp events. A row put back in the millisecond of its `forget` is stamped after."""

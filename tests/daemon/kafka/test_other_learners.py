@@ -46,6 +46,7 @@ def test_slow_answers_and_steps_cost_neither_the_group_membership_nor_the_health
     slow = {"learner__adapt": "all", "learner__adapt_steps": 3, "learner__neighbors": 8}
     slow |= {"learner__batch_size": 64, "learner__trained_layers": "all"}
     limits = {"kafka__max_poll_interval": 2, "http__stuck_after": 10}
+    topics.create(topics.requests)  # or the group's first assignment may warn that it is missing
     daemon = make_daemon(**topics.settings, learner__kind="mbpa", **slow, **limits).start()
     topics.send(
         topics.examples, [{"text": f"{n} " + "word " * 20, "label": n % 2} for n in range(64)]

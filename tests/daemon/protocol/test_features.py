@@ -8,7 +8,7 @@ import pytest
 from everlearn.daemon import EverlearnError
 from everlearn.daemon.protocol.parser import Parser, encode_event
 from everlearn.daemon.settings.loading import load_settings
-from support.data import clusters
+from support.data import VECTOR, clusters
 
 TICKET = {"id": 7, "subject": "Late", "body": "Where is it?", "plan": "pro", "org": {"seats": 40}}
 JOINED = {"id": 7, "text": "Late\nWhere is it?", "features": {"org.seats": 40, "plan": "pro"}}
@@ -75,8 +75,20 @@ def test_several_fields_make_one_text_and_a_title_is_no_subject(fields):
         assert parser.event(own) == PLAIN.event(own)
 
 
+def test_a_producer_may_call_its_vector_features():
+    settings = load_settings(overrides={"encoder": VECTOR, "fields": {"vector": "features"}})
+    event = Parser.of(settings).event({"features": clusters(1)[0]["vector"]})
+    assert (len(event.input.value), event.input.warning) == (16, None)
+
+
 @pytest.mark.parametrize(
-    "fields", [{"text": ["subject"]}, {"text": ["body", "label"]}, {"features": ["label"]}]
+    "fields",
+    [
+        {"vector": "features", "features": ["plan"]},
+        {"text": ["subject"]},
+        {"text": ["body", "label"]},
+        {"features": ["label"]},
+    ],
 )
 def test_sources_that_the_daemons_own_messages_have_are_refused(fields):
     with pytest.raises(EverlearnError, match="a meaning of its own"):
