@@ -41,11 +41,12 @@ class Calls(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def learn(self, events: Message | Iterable[Message]) -> Reply:
-        """Apply events durably. Bad ones are listed under `rejected`; the rest are learned."""
-        if isinstance(events, str | bytes):
-            raise TypeError("learn takes a dictionary, such as {'text': ...}, or several")
-        return self._learn([events] if isinstance(events, Mapping) else rows_of(events))
+    def learn(self, events: Message | Iterable[Message], *, wait: bool = False) -> Reply:
+        """Apply events durably. Bad ones are listed under `rejected`; the rest are learned.
+
+        With `wait`, a daemon that writes events to Kafka answers once it has applied them too.
+        """
+        return (self._learn_and_wait if wait else self._learn)(events_of(events))
 
     @overload
     def predict(self, requests: str | Message, **options: Any) -> Reply: ...
@@ -58,43 +59,71 @@ class Calls(ABC):
 
         One bad request raises `RequestError`; among several it gets an error reply in its place.
         """
-        single = isinstance(requests, str | Mapping)
-        messages = [requests] if single else rows_of(requests)
-        messages = [{"text": m} if isinstance(m, str) else m for m in messages]
-        replies = self._predict(
-            [{**options, **m} if isinstance(m, Mapping) else m for m in messages]
-        )
-        if not single:
-            return replies
-        if "error" in replies[0]:
-            raise RequestError(**replies[0]["error"])
-        return replies[0]
+        return answer_to(requests, self._predict(requests_of(requests, options)))
 
-    def label(self, example_id: str, label: str, *, confirmed: bool = False) -> None:
+    def label(
+        self, example_id: str, label: str, *, confirmed: bool = False, wait: bool = False
+    ) -> None:
         """Give a late label, or correct one. Review does not doubt a `confirmed` label."""
-        self._send({"id": example_id, "label": label, "confirmed": confirmed or None})
+        self._send({"id": example_id, "label": label, "confirmed": confirmed or None}, wait)
 
-    def unlabel(self, example_id: str) -> None:
-        self._send({"op": "unlabel", "id": example_id})
+    def unlabel(self, example_id: str, *, wait: bool = False) -> None:
+        self._send({"op": "unlabel", "id": example_id}, wait)
 
-    def forget(self, example_id: str | None = None, *, subject: str | None = None) -> None:
-        """Erase one example, or all of a subject's."""
-        self._send({"op": "forget", "id": example_id, "subject": subject})
+    def forget(
+        self, example_id: str | None = None, *, subject: str | None = None, wait: bool = False
+    ) -> int | None:
+        """Erase one example, or all of a subject's. Return how many, if the daemon says."""
+        return erased_by(self._send({"op": "forget", "id": example_id, "subject": subject}, wait))
 
-    def rename(self, label: str, to: str) -> None:
+    def rename(self, label: str, to: str, *, wait: bool = False) -> None:
         """Rename a label, merging it into `to` if that exists."""
-        self._send({"op": "rename", "label": label, "to": to})
+        self._send({"op": "rename", "label": label, "to": to}, wait)
 
-    def retire(self, label: str) -> None:
+    def retire(self, label: str, *, wait: bool = False) -> None:
         """Take a label off its examples, which stay."""
-        self._send({"op": "retire", "label": label})
+        self._send({"op": "retire", "label": label}, wait)
 
-    def _send(self, event: Message) -> None:
-        for rejection in self._learn([event])["rejected"]:
-            raise RequestError(rejection["code"], rejection["message"])
+    def _learn_and_wait(self, events: list[Message]) -> Reply:
+        return self._learn(events)
+
+    def _send(self, event: Message, wait: bool) -> Reply:
+        return raise_rejection(self.learn(event, wait=wait))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def events_of(events: Message | Iterable[Message]) -> list[Message]:
+    if isinstance(events, str | bytes):
+        raise TypeError("learn takes a dictionary, such as {'text': ...}, or several")
+    return [events] if isinstance(events, Mapping) else rows_of(events)
+
+
+def requests_of(requests: Any, options: Message) -> list[Message]:
+    messages = [requests] if isinstance(requests, str | Mapping) else rows_of(requests)
+    messages = [{"text": m} if isinstance(m, str) else m for m in messages]
+    return [{**options, **m} if isinstance(m, Mapping) else m for m in messages]
+
+
+def answer_to(requests: Any, replies: list[Reply]) -> Reply | list[Reply]:
+    """Give several requests their replies, and a single one its reply or its error."""
+    if not isinstance(requests, str | Mapping):
+        return replies
+    if "error" in replies[0]:
+        raise RequestError(**replies[0]["error"])
+    return replies[0]
+
+
+def raise_rejection(receipt: Reply) -> Reply:
+    """Raise a receipt's first rejection, or give it back if it has none."""
+    for rejection in receipt["rejected"]:
+        raise RequestError(rejection["code"], rejection["message"])
+    return receipt
+
+
+def erased_by(receipt: Reply) -> int | None:
+    return int(receipt["effects"]["erased"]) if "effects" in receipt else None

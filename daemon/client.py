@@ -25,6 +25,7 @@ _CONNECT_SECONDS = 30
 _BATCH_MESSAGES = 1000
 _BATCH_IMAGES = 64
 _BATCH_BYTES = 4 * 2**20
+_EFFECTS = ("labeled", "unlabeled", "held", "stale", "erased")
 
 
 class Client(Calls):
@@ -42,13 +43,14 @@ class Client(Calls):
         except (httpx.InvalidURL, UnicodeError) as error:
             raise EverlearnError(f"The URL or the token cannot be used: {error}.") from error
 
-    def _learn(self, events: list[Message]) -> Reply:
-        receipt: Reply = {"accepted": 0, "ids": [], "rejected": [], "warnings": []}
-        for first, body in _batches(events):
-            part = self._call("POST", "/v1/examples", content=body)
-            part["rejected"] = [r | {"index": r["index"] + first} for r in part["rejected"]]
-            receipt = {name: total + part[name] for name, total in receipt.items()}
-        return receipt
+    def _learn(self, events: list[Message], wait: bool = False) -> Reply:
+        path = examples_path(wait)
+        return join_receipts(
+            {first: self._call("POST", path, content=body) for first, body in _batches(events)}
+        )
+
+    def _learn_and_wait(self, events: list[Message]) -> Reply:
+        return self._learn(events, wait=True)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
         parts = (self._call("POST", "/v1/predict", content=body) for _, body in _batches(requests))
@@ -135,6 +137,28 @@ class Client(Calls):
         return EverlearnError(
             f"{self._place} answered with status {response.status_code}, but not as everlearn does."
         )
+
+
+def examples_path(wait: bool) -> str:
+    return "/v1/examples?wait=true" if wait else "/v1/examples"
+
+
+def join_receipts(by_first_index: dict[int, Reply]) -> Reply:
+    """Make one receipt of those of a call's batches. It has `effects` only if they all do."""
+    parts = by_first_index.values()
+    receipt = {
+        "accepted": sum(part["accepted"] for part in parts),
+        "ids": [example_id for part in parts for example_id in part["ids"]],
+        "rejected": [
+            rejection | {"index": first + rejection["index"]}
+            for first, part in by_first_index.items()
+            for rejection in part["rejected"]
+        ],
+        "warnings": list(dict.fromkeys(warning for part in parts for warning in part["warnings"])),
+    }
+    if all("effects" in part for part in parts):
+        receipt["effects"] = {n: sum(part["effects"][n] for part in parts) for n in _EFFECTS}
+    return receipt
 
 
 def _batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
