@@ -1,5 +1,6 @@
 """everlearn for library users: `Engine` runs in this process, `Client` talks to a daemon.
 
+`AsyncClient` is the client for asyncio, and `Classifier` an engine for scikit-learn and River.
 These names are the whole public interface of the package.
 """
 
@@ -9,14 +10,23 @@ from typing import TYPE_CHECKING, Any
 from .errors import EverlearnError, RequestError
 
 if TYPE_CHECKING:
+    from .async_client import AsyncClient
+    from .classifier import Classifier
     from .client import Client
     from .engine import Engine
 
-__all__ = ["Client", "Engine", "EverlearnError", "RequestError"]
+__all__ = ["AsyncClient", "Classifier", "Client", "Engine", "EverlearnError", "RequestError"]
+
+_MODULES = {
+    "AsyncClient": ".async_client",
+    "Classifier": ".classifier",
+    "Client": ".client",
+    "Engine": ".engine",
+}
 
 
 def __getattr__(name: str) -> Any:
     # The engine brings PyTorch with it, which a client should not wait for.
-    if name in ("Client", "Engine"):
-        return getattr(import_module(f".{name.lower()}", __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -104,8 +104,8 @@ def events_of(events: Message | Iterable[Message]) -> list[Message]:
 
 
 def requests_of(requests: Any, options: Message) -> list[Message]:
-    messages = [requests] if isinstance(requests, str | Mapping) else rows_of(requests)
-    messages = [{"text": m} if isinstance(m, str) else m for m in messages]
+    given = [requests] if isinstance(requests, str | Mapping) else rows_of(requests)
+    messages: list[Any] = [{"text": m} if isinstance(m, str) else m for m in given]
     return [{**options, **m} if isinstance(m, Mapping) else m for m in messages]
 
 

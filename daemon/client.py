@@ -1,4 +1,4 @@
-"""`Client`: a daemon over HTTP."""
+"""`Client`: a daemon over HTTP. `AsyncClient` uses the same functions."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import Enum
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import httpx
@@ -21,7 +21,10 @@ from .values import is_gap, spell
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
 _CONNECT_SECONDS = 30
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _BATCH_MESSAGES = 1000
 _BATCH_IMAGES = 64
 _BATCH_BYTES = 4 * 2**20
@@ -35,25 +38,19 @@ class Client(Calls):
         self, url: str = DEFAULT_URL, token: str | None = None, timeout: float = 120
     ) -> None:
         self._timeout = timeout
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        limits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
-        try:
-            base = httpx.URL(url if "://" in url else f"http://{url}")
-            self._http = httpx.Client(base_url=base, headers=headers, timeout=limits)
-        except (httpx.InvalidURL, UnicodeError) as error:
-            raise EverlearnError(f"The URL or the token cannot be used: {error}.") from error
+        self._http = open_http(httpx.Client, url, token, timeout)
 
     def _learn(self, events: list[Message], wait: bool = False) -> Reply:
         path = examples_path(wait)
         return join_receipts(
-            {first: self._call("POST", path, content=body) for first, body in _batches(events)}
+            {first: self._call("POST", path, content=body) for first, body in batches(events)}
         )
 
     def _learn_and_wait(self, events: list[Message]) -> Reply:
         return self._learn(events, wait=True)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
-        parts = (self._call("POST", "/v1/predict", content=body) for _, body in _batches(requests))
+        parts = (self._call("POST", "/v1/predict", content=body) for _, body in batches(requests))
         return [reply for part in parts for reply in part]
 
     def status(self) -> Reply:
@@ -63,23 +60,18 @@ class Client(Calls):
         return list(self._call("GET", "/v1/labels")["labels"])
 
     def example(self, example_id: str) -> Reply | None:
-        try:
+        with allow_not_found():
             return dict(self._call("GET", "/v1/examples", params={"id": spell(example_id)}))
-        except RequestError as error:
-            if error.code != "not_found":
-                raise
-            return None
+        return None
 
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
         return dict(self._call("GET", "/v1/review", params={"limit": limit, "kind": kind}))
 
     def settle(self) -> None:
         """Wait until the daemon is idle. Under steady traffic that may be never."""
-        deadline = time.monotonic() + self._timeout
+        backoff = Backoff(self._timeout)
         while not self.status()["idle"]:
-            if time.monotonic() > deadline:
-                raise EverlearnError(f"The daemon was still busy after {self._timeout:g} seconds.")
-            time.sleep(0.05)
+            time.sleep(backoff.until_idle())
 
     def backup(self, path: str | PathLike[str]) -> int:
         """Save the daemon's state to a file, which appears once it is checked. Returns its size."""
@@ -97,46 +89,88 @@ class Client(Calls):
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
         with self._exchange(method, path, **options) as response:
-            try:
-                return orjson.loads(response.read())
-            except ValueError:
-                raise self._stranger(response) from None
+            response.read()
+            return json_of(response, self._http.base_url)
 
     @contextmanager
     def _exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         """Give a successful response, whose body is still to be read."""
-        deadline, pause = time.monotonic() + self._timeout, 0.05
-        try:
+        backoff = Backoff(self._timeout)
+        with connection_errors(self._http.base_url):
             while True:
                 with self._http.stream(method, path, **options) as response:
                     if response.is_success:
                         yield response
                         return
                     response.read()
-                if response.status_code != 429 or time.monotonic() + pause > deadline:
-                    break
-                time.sleep(pause)
-                pause = min(2 * pause, 2)
-        except httpx.HTTPError as error:
-            raise EverlearnError(
-                f"No answer from the daemon at {self._place} ({error}). Is `everlearn serve`"
-                " running?"
-            ) from error
-        try:
-            failure = orjson.loads(response.content)["error"]
-            refusal = RequestError(failure["code"], failure["message"])
-        except (ValueError, KeyError, TypeError):
-            raise self._stranger(response) from None
-        raise refusal
+                time.sleep(backoff.until_retry(response, self._http.base_url))
 
-    @property
-    def _place(self) -> httpx.URL:
-        return self._http.base_url.copy_with(userinfo=b"")
 
-    def _stranger(self, response: httpx.Response) -> EverlearnError:
-        return EverlearnError(
-            f"{self._place} answered with status {response.status_code}, but not as everlearn does."
-        )
+class Backoff:
+    """This gives the seconds to pause before a call tries again, or raises if it should not."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._deadline = time.monotonic() + timeout
+        self._pause = _SHORTEST_PAUSE
+
+    def until_retry(self, failed: httpx.Response, url: httpx.URL) -> float:
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        if failed.status_code == 429 and time.monotonic() + pause <= self._deadline:
+            return pause
+        match json_of(failed, url):
+            case {"error": {"code": code, "message": message}}:
+                raise RequestError(code, message)
+        raise _not_everlearn(failed, url)
+
+    def until_idle(self) -> float:
+        if time.monotonic() > self._deadline:
+            raise EverlearnError(f"The daemon was still busy after {self._timeout:g} seconds.")
+        return _SHORTEST_PAUSE
+
+
+def open_http(kind: type[Http], url: str, token: str | None, timeout: float) -> Http:
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    limits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
+    try:
+        base = httpx.URL(url if "://" in url else f"http://{url}")
+        return kind(base_url=base, headers=headers, timeout=limits)
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise EverlearnError(f"The URL or the token cannot be used: {error}.") from error
+
+
+@contextmanager
+def connection_errors(url: httpx.URL) -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPError as error:
+        raise EverlearnError(
+            f"No answer from the daemon at {url.copy_with(userinfo=b'')}"
+            f" ({str(error) or type(error).__name__}). Is `everlearn serve` running?"
+        ) from error
+
+
+@contextmanager
+def allow_not_found() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if error.code != "not_found":
+            raise
+
+
+def json_of(response: httpx.Response, url: httpx.URL) -> Any:
+    try:
+        return orjson.loads(response.content)
+    except ValueError:
+        raise _not_everlearn(response, url) from None
+
+
+def _not_everlearn(response: httpx.Response, url: httpx.URL) -> EverlearnError:
+    return EverlearnError(
+        f"{url.copy_with(userinfo=b'')} answered with status {response.status_code}, but not as"
+        " everlearn does."
+    )
 
 
 def examples_path(wait: bool) -> str:
@@ -161,7 +195,7 @@ def join_receipts(by_first_index: dict[int, Reply]) -> Reply:
     return receipt
 
 
-def _batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
+def batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
     """Give JSON arrays, each with the index of its first message."""
 
     def room(item: tuple[int, bytes]) -> int:

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Iterable
 from enum import Enum
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -35,10 +36,29 @@ def spell(value: Any) -> Any:
 
 
 def rows_of(table: Iterable[Any]) -> list[Any]:
-    """Give a pandas or Arrow table's rows as messages, or the items of any other collection."""
+    """Give the rows of a pandas, Arrow or Hugging Face table, or any other collection's items."""
+    if hasattr(type(table), "cast_column") and hasattr(type(table), "features"):
+        return _data_set_rows(table)
     if hasattr(table, "to_pylist"):
         return list(table.to_pylist())
     if hasattr(table, "columns") and hasattr(table, "to_dict"):
         rows = table.to_dict("records")
         return [{name: value for name, value in row.items() if not is_gap(value)} for row in rows]
     return list(table)
+
+
+def _data_set_rows(data: Any) -> list[Any]:
+    """Give a Hugging Face data set's rows, with classes by name and images as their files."""
+    features = data.features or {}  # a stream may not know them
+    classes = {column: kind.names for column, kind in features.items() if hasattr(kind, "names")}
+    has_images = type(features.get("image")).__name__ == "Image"
+    if has_images:
+        data = data.cast_column("image", type(features["image"])(decode=False))
+    rows = list(data)
+    for row in rows:
+        for column, names in classes.items():
+            if hasattr(place := row.get(column), "__index__"):
+                row[column] = names[int(place)] if 0 <= place < len(names) else None
+        if has_images and isinstance(image := row.get("image"), dict):
+            row["image"] = image["bytes"] or Path(image["path"]).read_bytes()
+    return rows

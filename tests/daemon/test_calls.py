@@ -1,5 +1,6 @@
-"""`Engine` and `Client` behave alike."""
+"""`Engine`, `Client` and `AsyncClient` behave alike."""
 
+from contextlib import closing
 from enum import Enum
 from uuid import UUID
 
@@ -10,6 +11,7 @@ import pytest
 
 from everlearn.bench.apache_kafka import free_port
 from everlearn.daemon import Client, Engine, EverlearnError, RequestError
+from support.blocking import BlockingClient
 from support.daemon import VECTORS, Daemon
 from support.data import VECTOR, clusters, queries, scores, without
 
@@ -17,7 +19,12 @@ NEAR_C0 = queries(1, spread=0)[0]
 
 
 @pytest.fixture(
-    scope="module", params=["engine", pytest.param("client", marks=pytest.mark.integration)]
+    scope="module",
+    params=[
+        "engine",
+        pytest.param("client", marks=pytest.mark.integration),
+        pytest.param("async", marks=pytest.mark.integration),
+    ],
 )
 def shared(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("calls")
@@ -25,8 +32,9 @@ def shared(request, tmp_path_factory):
         with Engine(folder, encoder=VECTOR) as engine:
             yield engine
     else:
-        with Daemon(folder, **VECTORS) as daemon:
-            yield daemon.start().client
+        kind = Client if request.param == "client" else BlockingClient
+        with Daemon(folder, **VECTORS) as daemon, closing(kind(daemon.start().url)) as client:
+            yield client
 
 
 @pytest.fixture
@@ -52,6 +60,14 @@ def test_the_receipt_places_rejections_across_batches(learner):
     assert [rejection["index"] for rejection in receipt["rejected"]] == [3, 1200]
     (warning,) = receipt["warnings"]
     assert "'C0' differs from 'c0'" in warning and "rename" in warning
+
+
+def test_a_call_says_what_it_did_across_batches(learner):
+    events = [e | {"subject": "many"} for e in clusters(1200, prefix="many")]
+    receipt = learner.learn([*without("label", events[:5]), *events[5:]], wait=True)
+    assert (receipt["effects"]["labeled"], receipt["effects"]["unlabeled"]) == (1195, 5)
+    assert learner.forget("many0") == 1
+    assert [learner.forget(subject="many", wait=True) for _ in range(2)] == [1199, 0]
 
 
 def test_a_bad_request_raises_alone_and_is_a_reply_among_others(learner):

@@ -1,0 +1,138 @@
+"""`AsyncClient`: a daemon over HTTP, for asyncio."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, overload
+
+import httpx
+
+from .calls import Message, Reply, answer_to, erased_by, events_of, raise_rejection, requests_of
+from .client import (
+    DEFAULT_URL,
+    Backoff,
+    allow_not_found,
+    batches,
+    connection_errors,
+    examples_path,
+    join_receipts,
+    json_of,
+    open_http,
+)
+from .values import spell
+
+
+class AsyncClient:
+    """This has the calls of `Client`, as coroutines. The tasks of one event loop may share it."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, token: str | None = None, timeout: float = 120
+    ) -> None:
+        self._timeout = timeout
+        self._http = open_http(httpx.AsyncClient, url, token, timeout)
+
+    async def learn(self, events: Message | Iterable[Message], *, wait: bool = False) -> Reply:
+        """Apply events durably. Bad ones are listed under `rejected`; the rest are learned."""
+        return join_receipts(await self._post(examples_path(wait), events_of(events)))
+
+    @overload
+    async def predict(self, requests: str | Message, **options: Any) -> Reply: ...
+
+    @overload
+    async def predict(self, requests: Iterable[str | Message], **options: Any) -> list[Reply]: ...
+
+    async def predict(self, requests: Any, **options: Any) -> Reply | list[Reply]:
+        """Answer a request or a text, or several. `options` are request fields for all of them."""
+        parts = await self._post("/v1/predict", requests_of(requests, options))
+        return answer_to(requests, [reply for part in parts.values() for reply in part])
+
+    async def label(
+        self, example_id: str, label: str, *, confirmed: bool = False, wait: bool = False
+    ) -> None:
+        await self._send(wait, id=example_id, label=label, confirmed=confirmed or None)
+
+    async def unlabel(self, example_id: str, *, wait: bool = False) -> None:
+        await self._send(wait, op="unlabel", id=example_id)
+
+    async def forget(
+        self, example_id: str | None = None, *, subject: str | None = None, wait: bool = False
+    ) -> int | None:
+        return erased_by(await self._send(wait, op="forget", id=example_id, subject=subject))
+
+    async def rename(self, label: str, to: str, *, wait: bool = False) -> None:
+        await self._send(wait, op="rename", label=label, to=to)
+
+    async def retire(self, label: str, *, wait: bool = False) -> None:
+        await self._send(wait, op="retire", label=label)
+
+    async def status(self) -> Reply:
+        return dict(await self._call("GET", "/v1/status"))
+
+    async def labels(self) -> list[Reply]:
+        return list((await self._call("GET", "/v1/labels"))["labels"])
+
+    async def example(self, example_id: str) -> Reply | None:
+        with allow_not_found():
+            return dict(await self._call("GET", "/v1/examples", params={"id": spell(example_id)}))
+        return None
+
+    async def review(self, limit: int = 20, kind: str = "all") -> Reply:
+        return dict(await self._call("GET", "/v1/review", params={"limit": limit, "kind": kind}))
+
+    async def settle(self) -> None:
+        backoff = Backoff(self._timeout)
+        while not (await self.status())["idle"]:
+            await asyncio.sleep(backoff.until_idle())
+
+    async def backup(self, path: str | PathLike[str]) -> int:
+        """Save the daemon's state to a file, which another thread writes. Returns its size."""
+        from ..memory.folder.backup import save_backup
+
+        async with self._exchange("GET", "/v1/backup") as response:
+            arriving, loop = response.aiter_bytes(), asyncio.get_running_loop()
+
+            async def read() -> bytes:
+                return await anext(arriving, b"")
+
+            chunks = iter(lambda: asyncio.run_coroutine_threadsafe(read(), loop).result(), b"")
+            return await asyncio.to_thread(save_backup, chunks, Path(path))
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _send(self, wait: bool, **event: Any) -> Reply:
+        return raise_rejection(await self.learn(event, wait=wait))
+
+    async def _post(self, path: str, messages: list[Message]) -> dict[int, Any]:
+        """Send batches in order, and give each one's answer by the index of its first message."""
+        return {
+            first: await self._call("POST", path, content=body) for first, body in batches(messages)
+        }
+
+    async def _call(self, method: str, path: str, **options: Any) -> Any:
+        async with self._exchange(method, path, **options) as response:
+            await response.aread()
+            return json_of(response, self._http.base_url)
+
+    @asynccontextmanager
+    async def _exchange(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[httpx.Response]:
+        """Give a successful response, whose body is still to be read."""
+        backoff = Backoff(self._timeout)
+        with connection_errors(self._http.base_url):
+            while True:
+                async with self._http.stream(method, path, **options) as response:
+                    if response.is_success:
+                        yield response
+                        return
+                    await response.aread()
+                await asyncio.sleep(backoff.until_retry(response, self._http.base_url))
