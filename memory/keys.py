@@ -40,17 +40,16 @@ class Keys(NamedTuple):
         """Round encodings. What they have past `dimensions` numbers is their views."""
         import torch  # far faster than NumPy at fp16, but too slow to import for a mere client
 
-        exact = torch.tensor(encodings, dtype=torch.float64)
-        if (broken := ~torch.linalg.vector_norm(exact, dim=1).isfinite()).any():
+        exact = np.array(encodings, np.float64)
+        if (broken := ~np.isfinite(np.einsum("ij,ij->i", exact, exact))).any():
             log.error("The encoder gave non-finite numbers; those inputs get a zero key.")
             exact[broken] = 0  # they would spoil every sum for good
         exact, views = exact[:, :dimensions], exact[:, dimensions or exact.shape[1] :]
-        norms = torch.linalg.vector_norm(exact, dim=1)
+        norms = np.sqrt(np.einsum("ij,ij->i", exact, exact))
         # A zero encoding (a black image, as pixels) stays zero: it is near to nothing.
-        exact /= torch.where(norms > 0, norms, 1)[:, None]
-        if views.shape[1]:
-            views = (views * (127 / views.abs().amax(dim=1, keepdim=True).clamp(min=1e-30))).round()
-        return cls(exact.half().numpy(), norms.numpy(), views.to(torch.int8).numpy())
+        units = torch.from_numpy(exact / np.where(norms > 0, norms, 1)[:, None]).half()
+        views *= 127 / np.abs(views).max(axis=1, keepdims=True, initial=1e-30)
+        return cls(units.numpy(), norms, np.rint(views).astype(np.int8))
 
     @classmethod
     def stack(cls, keys: Sequence[Key], dimensions: int, view_dimensions: int) -> Self:

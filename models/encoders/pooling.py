@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ...memory.keys import Floats
 from ..errors import ModelError
 from ..hub import read_config
-from .backends.bert import Block
+from .backends.bert import Block, means_of
 
 
 def _weighted_sum(tokens: Tensor, weights: Tensor) -> Tensor:
@@ -73,12 +73,14 @@ class Pooling(nn.Module):
 
     def of_packed(self, tokens: Floats, views: list[Floats], blocks: Sequence[Block]) -> Tensor:
         """Pool the tokens of blocks of texts that are laid end to end, and add their views."""
-        parts = torch.from_numpy(tokens).split_with_sizes([block.size for block in blocks])
-        pooled = [
-            self._pool(part.view(*block.shape, -1), torch.ones(block.shape, dtype=torch.long))
-            for part, block in zip(parts, blocks, strict=True)
-        ]
-        return torch.hstack([self.layers(torch.cat(pooled)), *map(torch.from_numpy, views)])
+        if self.modes == ["mean"] and not self.skipped:  # the usual kind, and quicker with no mask
+            pooled = torch.from_numpy(means_of(tokens, blocks))
+        else:
+            parts = torch.from_numpy(tokens).split_with_sizes([block.size for block in blocks])
+            masks = [torch.ones(block.shape, dtype=torch.long) for block in blocks]
+            pairs = zip(parts, masks, strict=True)
+            pooled = torch.cat([self._pool(each.view(*m.shape, -1), m) for each, m in pairs])
+        return torch.hstack([self.layers(pooled), *map(torch.from_numpy, views)])
 
     def _pool(self, tokens: Tensor, mask: Tensor) -> Tensor:
         if 0 < self.skipped < mask.shape[1]:

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 from transformers import (
     MODEL_FOR_TEXT_ENCODING_MAPPING,
     AutoConfig,
@@ -146,16 +146,17 @@ class TextEncoder(Encoder):
     def _run(self, texts: Sequence[str]) -> Tensor:
         tokens = self._tokenizer(texts)
         order = sorted(range(len(tokens)), key=lambda row: len(tokens[row]))
-        vectors = self._backend.embed([tokens[row] for row in order])[torch.tensor(order).argsort()]
+        vectors = self._backend.embed([tokens[row] for row in order]).numpy()[np.argsort(order)]
         if self.view_dimensions:
-            views = vectors[:, self.dimensions :]
-            views = views.unflatten(1, (len(self._backend.view_layers), -1))
-            vectors[:, self.dimensions :] = normalize(views, dim=2).flatten(1)
+            shape = len(texts), len(self._backend.view_layers), -1
+            views = vectors[:, self.dimensions :].reshape(shape)
+            views /= np.maximum(np.sqrt(np.einsum("ijk,ijk->ij", views, views)), 1e-12)[:, :, None]
+            vectors[:, self.dimensions :] = views.reshape(len(texts), -1)
         # Texts that the model cannot read would all have one key. A zero key is near to nothing.
         if unreadable := [row for row in order if self._tokenizer.is_unreadable(tokens[row])]:
             vectors[unreadable] = 0
         self._watch_unknown(tokens)
-        return vectors
+        return torch.from_numpy(vectors)
 
     def _watch_unknown(self, texts: list[list[int]]) -> None:
         if self._unknown < 0:

@@ -110,8 +110,10 @@ def blocks_of(texts: Sequence[list[int]]) -> list[Block]:
 
 def means_of(tokens: NDArray[np.float32], blocks: Sequence[Block]) -> NDArray[np.float32]:
     """Give the mean of each text's token vectors."""
-    parts = np.split(tokens, np.cumsum([block.size for block in blocks[:-1]], dtype=int))
-    means = [part.reshape(*b.shape, -1).mean(axis=1) for part, b in zip(parts, blocks, strict=True)]
+    means, end = [], 0
+    for block in blocks:
+        part = tokens[end : (end := end + block.size)].reshape(*block.shape, -1)
+        means.append(np.add.reduce(part, axis=1) / block.shape[1])
     return np.concatenate(means)
 
 

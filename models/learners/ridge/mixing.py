@@ -66,6 +66,7 @@ class RidgeWithWords(Ridge):
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
         return self._predict(queries, neighbors, adapt, None)
 
+    @torch.inference_mode()
     def _predict(
         self, queries: Queries, neighbors: Neighbors, adapt: bool, guess: _Scorer | None
     ) -> Prediction:

@@ -172,7 +172,7 @@ def _joined(units: Tensor, views: Tensor) -> Tensor:
     share = size / (size + _VIEW_WEIGHT**2 * more)  # of the squared length
     torch.mul(units, math.sqrt(share), out=joined[..., :size])
     rest = joined[..., size:].copy_(views)
-    rest *= math.sqrt(1 - share) / rest.norm(dim=-1, keepdim=True).clamp(min=1)
+    rest *= math.sqrt(1 - share) / torch.linalg.vector_norm(rest, dim=-1, keepdim=True).clamp(min=1)
     return joined
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 _CORRECTED_SHARE = 1 / 8  # of the matrix's size; past so many changed rows, factorising is quicker
 _USES_BEFORE_WEIGHTS = 3
+_DOMINANT = 16  # times the median count; what a label has beyond that is balanced in full
 
 
 class Inverse:
@@ -103,5 +104,6 @@ def targets_for(counts: NDArray[Any], balance: float) -> NDArray[np.float64]:
     """
     shortfall = (np.median(counts[counts > 0]) if counts.any() else 1) / np.maximum(counts, 1)
     gentler = balance * (0.4 + 0.6 * balance)  # a common label is asked for more often, too
-    targets: NDArray[np.float64] = shortfall ** np.where(shortfall > 1, balance, gentler)
+    common = np.maximum(shortfall, 1 / _DOMINANT).clip(max=1)
+    targets: NDArray[np.float64] = common**gentler * (shortfall / common) ** balance
     return targets

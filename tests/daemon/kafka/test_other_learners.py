@@ -46,7 +46,6 @@ def test_slow_answers_and_steps_cost_neither_the_group_membership_nor_the_health
     slow = {"learner__adapt": "all", "learner__adapt_steps": 3, "learner__neighbors": 8}
     slow |= {"learner__batch_size": 64, "learner__trained_layers": "all"}
     limits = {"kafka__max_poll_interval": 2, "http__stuck_after": 10}
-    topics.create(topics.requests)  # or the group's first assignment may warn that it is missing
     daemon = make_daemon(**topics.settings, learner__kind="mbpa", **slow, **limits).start()
     topics.send(
         topics.examples, [{"text": f"{n} " + "word " * 20, "label": n % 2} for n in range(64)]
@@ -62,7 +61,9 @@ def test_slow_answers_and_steps_cost_neither_the_group_membership_nor_the_health
 
     assert daemon.metric("stage_duration_seconds_count", stage="train") > 2  # one step, in pieces
     assert daemon.metric("predictions_total") == 11
-    assert not [line for line in daemon.logs() if line["logger"].startswith("kafka.coordinator")]
+    # The assignor may warn that the first assignment came before the topic's metadata.
+    said = {line["logger"] for line in daemon.logs()} - {"kafka.coordinator.assignors.range"}
+    assert not [name for name in said if name.startswith("kafka.coordinator")]
 
 
 def test_questions_are_learned_and_answered_over_kafka_http_and_the_cli(
