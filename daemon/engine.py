@@ -55,6 +55,7 @@ class Engine(Calls):
             try:
                 with ledger_errors(runtime.model.ledger.path):
                     runtime.scheduler.run_timers()
+                    runtime.model.backlog.finish(Need.LEARN)
                     if need:
                         runtime.scheduler.finish(need)
                     yield runtime.model
@@ -69,10 +70,11 @@ class Engine(Calls):
         with self._turn() as model:
             assert self._runtime is not None
             batch = EventBatch(model.parser, parse_events(model.parser, events), model.clock)
+            effects = []
             for part in slices(run_steps(model.restamper.restamp(batch.events)), _SLICE_TOKENS):
-                model.apply(part)
+                effects += model.apply(part)
                 self._runtime.scheduler.finish(Need.LEARN)
-            return batch.receipt(unlearns_exactly=model.learner.unlearns_exactly)
+            return batch.receipt((), model.learner.unlearns_exactly, effects)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
         with self._turn(Need.PREDICT) as model:

@@ -8,8 +8,16 @@ from ..client import DEFAULT_URL, Client
 from ..errors import RequestError
 from ..terminal import print_json, say, warn
 from . import options
+from .receipts import tell_effects
 
 Id = Annotated[str, Argument(metavar="ID")]
+
+_NO_SUCH_LABEL = "Nothing changed: no example had that label."
+_IF_NONE = {
+    "forget": "Nothing was erased: no stored example had that id or subject.",
+    "rename": _NO_SUCH_LABEL,
+    "retire": _NO_SUCH_LABEL,
+}
 
 
 def label(
@@ -19,9 +27,16 @@ def label(
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
+    wait: options.Wait = True,
 ) -> None:
     """Give an example its label, or correct it."""
-    _send([{"id": example_id, "label": label, "confirmed": confirmed or None}], url, token, as_json)
+    _send(
+        [{"id": example_id, "label": label, "confirmed": confirmed or None}],
+        url,
+        token,
+        as_json,
+        wait,
+    )
 
 
 def unlabel(
@@ -29,9 +44,10 @@ def unlabel(
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
+    wait: options.Wait = True,
 ) -> None:
     """Take an example's label back. The example stays."""
-    _send([{"op": "unlabel", "id": example_id}], url, token, as_json)
+    _send([{"op": "unlabel", "id": example_id}], url, token, as_json, wait)
 
 
 def rename(
@@ -40,9 +56,10 @@ def rename(
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
+    wait: options.Wait = True,
 ) -> None:
     """Rename a label, merging it into the other if that exists."""
-    _send([{"op": "rename", "label": label, "to": to}], url, token, as_json)
+    _send([{"op": "rename", "label": label, "to": to}], url, token, as_json, wait)
 
 
 def retire(
@@ -50,9 +67,10 @@ def retire(
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
+    wait: options.Wait = True,
 ) -> None:
     """Take a label off all its examples, which stay."""
-    _send([{"op": "retire", "label": label}], url, token, as_json)
+    _send([{"op": "retire", "label": label}], url, token, as_json, wait)
 
 
 def forget(
@@ -62,18 +80,21 @@ def forget(
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
     as_json: options.Json = False,
+    wait: options.Wait = True,
 ) -> None:
     """Erase examples from the model, the memory and the disk."""
     events = [{"op": "forget", "id": each} for each in [*(ids or []), *(more_ids or [])]]
     events += [{"op": "forget", "subject": each} for each in subject or []]
     if not events:
         raise BadParameter("give ids or --subject")
-    _send(events, url, token, as_json)
+    _send(events, url, token, as_json, wait)
 
 
-def _send(events: list[dict[str, Any]], url: str, token: str | None, as_json: bool) -> None:
+def _send(
+    events: list[dict[str, Any]], url: str, token: str | None, as_json: bool, wait: bool
+) -> None:
     with Client(url, token) as client:
-        receipt = client.learn(events)
+        receipt = client.learn(events, wait=wait)
     if as_json:
         print_json(receipt)
     else:
@@ -81,5 +102,8 @@ def _send(events: list[dict[str, Any]], url: str, token: str | None, as_json: bo
             warn(warning)
         if receipt["accepted"]:
             say(f"{receipt['accepted']} accepted.")
+            undoes_rules = "to" in events[0] and events[0]["to"] == events[0]["label"]
+            if not undoes_rules:
+                tell_effects(receipt, (), _IF_NONE.get(events[0].get("op", "")))
     for rejection in receipt["rejected"]:
         raise RequestError(rejection["code"], rejection["message"])

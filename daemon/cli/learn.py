@@ -9,12 +9,14 @@ import typer
 from more_itertools import constrained_batches
 from typer import Argument, Option
 
+from ...memory.ledger import EFFECTS
 from ..calls import Reply
 from ..client import DEFAULT_URL, Client
 from ..errors import EverlearnError, RequestError
 from ..files import Columns, Row, read_rows
 from ..terminal import print_json, progress_bar, say, warn
 from . import options
+from .receipts import tell_effects
 
 _BATCH_ROWS = 256
 _BATCH_BYTES = 4 * 2**20
@@ -46,18 +48,23 @@ def learn(
     subject_column: options.Column = None,
     vector_column: options.Column = None,
     encoding: options.Encoding = None,
+    wait: options.Wait = True,
 ) -> None:
     """Send a file of examples or other events. Exits with 1 if any row is rejected."""
     columns = Columns(
         text_column, label_column, id_column, subject_column, vector_column, feature_column
     )
-    total: Reply = {"accepted": 0, "rejected": [], "warnings": []}
+    effects = dict.fromkeys(EFFECTS, 0)
+    total: Reply = {"accepted": 0, "rejected": [], "warnings": [], "effects": effects}
     with ExitStack() as stack:
-        send = (
-            _to_kafka(stack, kafka, config)
-            if kafka
-            else stack.enter_context(Client(url, token)).learn
-        )
+        if kafka:
+            send: Send = _to_kafka(stack, kafka, config)
+        else:
+            client = stack.enter_context(Client(url, token))
+
+            def send(messages: list[dict[str, Any]]) -> Reply:
+                return client.learn(messages, wait=wait and "effects" in total)
+
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("Sending", total=1)
         try:
@@ -101,6 +108,10 @@ def _send(rows: list[Row], send: Send, total: Reply) -> None:
     rejected = [(row, "invalid_input", row.error) for row in rows if row.error]
     rejected += [(sound[r["index"]], r["code"], r["message"]) for r in receipt["rejected"]]
     total["accepted"] += receipt["accepted"]
+    if "effects" in receipt and "effects" in total:
+        total["effects"] = {n: sum(r["effects"][n] for r in (total, receipt)) for n in EFFECTS}
+    elif receipt["accepted"]:
+        total.pop("effects", None)
     total["rejected"] += [
         ({"file": row.file} if row.file else {"line": row.line}) | {"code": code, "message": text}
         for row, code, text in sorted(rejected, key=lambda rejection: rejection[0].line)
@@ -120,6 +131,7 @@ def _report(total: Reply, as_json: bool) -> None:
     for warning in total["warnings"]:
         warn(warning)
     say(f"{total['accepted']:,} accepted, {len(total['rejected']):,} rejected.")
+    tell_effects(total, ("labeled", "unlabeled", "held"))
 
 
 def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:

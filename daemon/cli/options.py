@@ -14,6 +14,7 @@ Token = Annotated[
     str | None, Option(envvar="EVERLEARN_HTTP__TOKEN", help="The daemon's bearer token.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Wait = Annotated[bool, Option(help="With Kafka, wait until the daemon has applied the events.")]
 
 Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
 Set = Annotated[

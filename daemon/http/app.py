@@ -24,6 +24,12 @@ from .replies import json_reply
 from .service import Service
 
 _TAR = {BackupResponse.media_type: {"schema": {"type": "string", "format": "binary"}}}
+_WAIT = {
+    "name": "wait",
+    "in": "query",
+    "description": "With Kafka, also wait until this daemon has applied the events.",
+    "schema": {"type": "boolean"},
+}
 _CONSOLE = Path(__file__).with_name("console")
 _CONSOLE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
 
@@ -92,12 +98,14 @@ def _api(service: Service) -> APIRouter:
         response_model=schema.Receipt,
         openapi_extra=schema.body_of(
             schema.EventMessage, {"text": "Where is it?", "label": "delivery"}
-        ),
+        )
+        | {"parameters": [_WAIT]},
     )
     async def learn(request: Request) -> Response:
         """Apply events. The reply comes once they are durable."""
+        wait = request.query_params.get("wait", "").lower() in ("true", "1")
         async with bodies.read(request) as body:
-            return json_reply(await service.learn(body))
+            return json_reply(await service.learn(body, wait))
 
     @api.post(
         "/predict",
@@ -156,4 +164,4 @@ def _refusal(error: Exception) -> RequestError:
         return RequestError(code, f"{error.detail}. The routes are listed at /docs.")
     if isinstance(error, RequestError):
         return error
-    return RequestError("invalid_input", "The connection closed before the body had arrived.")
+    return RequestError("invalid_input", "The connection closed before the reply.")

@@ -37,7 +37,8 @@ class Bodies:
                 self._room -= len(chunk)
             body = b"".join(parts)
             parts.clear()
-            yield body
+            async with _while_connected(request):
+                yield body
         finally:
             self._room += size
 
@@ -48,6 +49,30 @@ class Bodies:
             raise RequestError(
                 "overloaded", "Too many large bodies are in hand. Try again shortly."
             )
+
+
+@asynccontextmanager
+async def _while_connected(request: Request) -> AsyncIterator[None]:
+    """Cancel the work for a request whose caller goes. All of its body must have been read."""
+    closing = asyncio.ensure_future(request.receive())
+    deadline = asyncio.timeout(None)
+
+    def cancel(_: object) -> None:
+        if is_working:
+            deadline.reschedule(0)
+
+    is_working = True
+    closing.add_done_callback(cancel)
+    try:
+        async with deadline:
+            yield
+    except TimeoutError:
+        if deadline.expired():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        is_working = False
+        closing.cancel()
 
 
 async def _receive(request: Request) -> tuple[bytes, bool]:

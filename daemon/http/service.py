@@ -1,13 +1,14 @@
 """What the daemon does for an HTTP caller, with or without Kafka behind it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from typing import Any, TypeVar
 
 from ...memory.errors import StateError
-from ...memory.ledger import Stamped
+from ...memory.ledger import Effects, Stamped
 from ...models.device import usable_cores
 from ..calls import Reply
 from ..errors import RequestError
@@ -21,7 +22,16 @@ from ..runtime.worker import Worker
 
 T = TypeVar("T")
 
+# For each event why it was not written, and the events' effects if they are known.
+_Written = tuple[Sequence[RequestError | None], list[Effects] | None]
+
 _FRESH_SECONDS = 2.0
+_POLL_SECONDS = 0.01
+_WAIT_SECONDS = 60
+_NOT_YET_APPLIED = (
+    f"The events are in Kafka, but this daemon had not applied them after {_WAIT_SECONDS} seconds."
+    " See the lag in its status, and the dead letters."
+)
 _INLINE_BYTES = 32768  # a larger body, or any image, is parsed off the event loop
 _APART_BYTES = 2**19  # of vectors, from which another process parses them
 _KAFKA_WRITERS = 64
@@ -48,7 +58,7 @@ class Service:
         if self._parsing:
             self._parsing.close()
 
-    async def learn(self, body: bytes) -> Reply:
+    async def learn(self, body: bytes, wait: bool) -> Reply:
         def parse() -> EventBatch:
             parser, process = self.worker.parser, len(body) > _APART_BYTES and self._parsing
             with self.worker.metrics.time("parse"):
@@ -57,10 +67,16 @@ class Service:
 
         batch = await self._parsed(body, parse)
         restamped = self.worker.restamp(batch.events)
-        failures = await self._write(
-            await asyncio.wrap_future(restamped) if restamped else batch.events
-        )
-        receipt = batch.receipt(failures, self.worker.unlearns_exactly)
+        events = await asyncio.wrap_future(restamped) if restamped else batch.events
+        if self._kafka and wait:
+            failures, effects = await self._write_and_wait(events)
+        else:
+            failures, effects = await self._write(events)
+        while effects is not None and batch.has_bulk_changes and self.worker.has_bulk_changes():
+            await asyncio.sleep(_POLL_SECONDS)
+        receipt = batch.receipt(failures, self.worker.unlearns_exactly, effects)
+        if wait and effects is None:
+            receipt["warnings"].append(_NOT_YET_APPLIED)
         for rejection in receipt["rejected"]:
             self.worker.metrics.reject_event(rejection["code"])
         return receipt
@@ -82,7 +98,7 @@ class Service:
         parts = await _gather(self.worker.answer(batch.requests))
         batch.fill([reply for part in parts for reply in part])
         remembered = batch.to_remember(stamps)
-        replies = batch.finish(await self._write(remembered) if remembered else ())
+        replies = batch.finish((await self._write(remembered))[0] if remembered else ())
         return replies[0] if single else replies
 
     async def status(self) -> Reply:
@@ -133,19 +149,28 @@ class Service:
         await asyncio.wait([asyncio.wrap_future(fresh)], timeout=_FRESH_SECONDS)
         return fresh.done() and self._kafka.examples.has_learned(fresh.result())
 
-    async def _write(self, events: list[Stamped]) -> Sequence[RequestError | None]:
+    async def _write(self, events: list[Stamped]) -> _Written:
         """Make events durable: in the topic if there is one, else in the ledger."""
         if self._kafka is None or not events:
-            await _gather(self.worker.learn(events))
-            return []
+            return [], [each for part in await _gather(self.worker.learn(events)) for each in part]
         if self._writing >= _KAFKA_WRITERS:
             raise RequestError("overloaded", "Too many writes wait for Kafka. Try again shortly.")
         self._writing += 1
         try:
             send = self._kafka.publisher.send_events
-            return await asyncio.wrap_future(self._writers.submit(send, events))
+            return await asyncio.wrap_future(self._writers.submit(send, events)), None
         finally:
             self._writing -= 1
+
+    async def _write_and_wait(self, events: list[Stamped]) -> _Written:
+        with self.worker.awaited.watch(events) as effects:
+            failures, _ = await self._write(events)
+            deadline = time.monotonic() + _WAIT_SECONDS
+            while len(effects) < failures.count(None):
+                if time.monotonic() > deadline:
+                    return failures, None
+                await asyncio.sleep(_POLL_SECONDS)
+            return failures, effects
 
 
 async def _gather(futures: list[Future[Any]]) -> list[Any]:

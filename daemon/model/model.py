@@ -13,9 +13,9 @@ from ...memory.job import Job
 from ...memory.ledger import (
     Changes,
     Clock,
+    Effects,
     Kind,
     Ledger,
-    Limits,
     Merge,
     Offsets,
     Restamper,
@@ -32,8 +32,8 @@ from ..protocol.parser import Parser, Request
 from ..settings import Settings
 from ..settings.learner import LEARNER_KINDS
 from .answers import Answerer, shown
+from .backlog import Backlog
 from .encoders import build_encoder
-from .expiry import Expiry
 from .keys import KeyMaker
 from .learners import build_learner
 from .review import Reviewer
@@ -56,21 +56,15 @@ class Model:
         self.quality = Quality(metrics, settings.metrics)
         self._device = device
         self._is_abandoned = False
-        bounds = settings.ledger
-        counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
-        self._limits = Limits(counts | {Kind.HELD: bounds.max_held}, bounds.max_age)
         with ExitStack() as resources:
             self._open_ledger(resources)
-            self.jobs: list[Job] = [
-                Expiry(self, bounds.max_age),
-                *self._open_learner(resources),
-                self.scrub,
-            ]
+            self.backlog = Backlog(self)
+            self.jobs: list[Job] = [self.backlog, *self._open_learner(resources), self.scrub]
             self.key_maker = KeyMaker(self.encoder, metrics, self.parser.inputs.kind)
             self._answerer = Answerer(self.learner, self.parser.task, metrics)
             self.review = Reviewer(self.learner, self._answerer, self.parser.inputs.kind).review
             self.restamper = Restamper(self.ledger)
-            self._skew = ClockSkew(self.ledger.rules, bounds.max_age)
+            self._skew = ClockSkew(self.ledger.rules, settings.ledger.max_age)
             self._opened_at = self.ledger.counter("position")
             self._count_labels(self.memory.labels.classes)
             self.apply([])  # the limits may have been lowered, or time may have passed
@@ -147,13 +141,14 @@ class Model:
     def has_reached(self, position: int) -> bool:
         return all(job.position is None or job.position >= position for job in self.jobs)
 
-    def apply(self, events: Sequence[Stamped], offsets: Offsets | None = None) -> None:
+    def apply(self, events: Sequence[Stamped], offsets: Offsets | None = None) -> list[Effects]:
         """Commit events with their offsets, then learn. docs/architecture.md goes through it."""
         for job in self.jobs:
             while job.blocks_writes:
                 job.step()
         with self.metrics.time("store"), self.ledger.transaction():
-            changes = Merge(self.ledger, self.key_maker.of_examples).run(events, self._limits)
+            merge = Merge(self.ledger, self.key_maker.of_examples)
+            changes = merge.run(events, self.backlog.limits())
             self.ledger.set_offsets(offsets or {})
             self.ledger.set_counters(clock=self.clock.last)
         # From here on all is derived from the ledger, and a crash loses nothing.
@@ -168,6 +163,7 @@ class Model:
         self._position = self.ledger.counter("position")
         self._report(events, changes, sampled)
         self._skew.observe(events, changes.outcomes, self.ledger.rules)
+        return changes.effects
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         if not requests:

@@ -1,24 +1,29 @@
 """A caller's batch of events, from the messages to the receipt."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...memory.ledger import Clock, Event, Forget, Relabel, Upsert
+from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Relabel, Upsert
 from ..errors import RequestError
 from .codec import stream_body
 from .parser import Parser, parse_each
 
-Parsed = list[Event | RequestError]
-
 _MOST_WARNINGS = 20
+_IGNORED = "The field {!r} is not known, and was ignored. See the `fields` settings to read it."
 _NEEDS_REBUILD = (
     "The examples are erased from storage, but this learner's weights were trained on them."
     " Run `everlearn rebuild` to train weights without them."
 )
 
 
+class Parsed(NamedTuple):
+    results: list[Event | RequestError]
+    ignored: set[str]  # the names of fields
+
+
 def parse_events(parser: Parser, messages: Iterable[Any]) -> Parsed:
-    return parse_each(parser.unreserved_event, messages)
+    ignored: set[str] = set()
+    return Parsed(parse_each(lambda m: parser.unreserved_event(m, ignored), messages), ignored)
 
 
 def parse_body(parser: Parser, body: bytes) -> Parsed:
@@ -33,7 +38,7 @@ class EventBatch:
     """This holds a caller's events. The sound ones are in `events`, stamped in order."""
 
     def __init__(self, parser: Parser, parsed: Parsed, clock: Clock) -> None:
-        self._parsed = parsed
+        self._parsed = parsed.results
         sound = []
         for row, event in enumerate(self._parsed):
             if not isinstance(event, RequestError):
@@ -47,9 +52,17 @@ class EventBatch:
         self._warnings = parser.labels.warnings(labels)
         of_inputs = (given.warning for e in sound if (given := getattr(e, "input", None)))
         self._warnings += list(dict.fromkeys(filter(None, of_inputs)))[:_MOST_WARNINGS]
+        self._warnings += map(_IGNORED.format, sorted(parsed.ignored)[:_MOST_WARNINGS])
+
+    @property
+    def has_bulk_changes(self) -> bool:
+        return any(isinstance(event, Forget | Relabel) for _, event in self.events)
 
     def receipt(
-        self, failures: Sequence[RequestError | None] = (), unlearns_exactly: bool = True
+        self,
+        failures: Sequence[RequestError | None] = (),
+        unlearns_exactly: bool = True,
+        effects: Iterable[Effects] | None = None,
     ) -> dict[str, Any]:
         """Make the receipt. `failures` tells for each of `events` why it was not written."""
         results = self._parsed
@@ -69,4 +82,12 @@ class EventBatch:
                 if isinstance(error, RequestError)
             ],
             "warnings": warnings,
-        }
+        } | ({} if effects is None else {"effects": _total(effects)})
+
+
+def _total(effects: Iterable[Effects]) -> dict[str, int]:
+    total = dict.fromkeys(EFFECTS, 0)
+    for each in effects:
+        for name in each:
+            total[name] += each[name]
+    return total

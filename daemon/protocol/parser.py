@@ -62,7 +62,8 @@ class Parser:
         self.limits = limits
         self._mapper = FieldMapper(fields, tuple(KINDS)) if fields and fields.sources else None
         self._warned: set[str] = set()
-        self.unknown_fields: set[str] = set(self._mapper.read_names if self._mapper else ())
+        self._mapped_names = self._mapper.read_names if self._mapper else set()
+        self.unknown_fields = set(self._mapped_names)
 
     @classmethod
     def of(cls, settings: Settings) -> "Parser":
@@ -73,9 +74,12 @@ class Parser:
         self.labels.admit(event)
         return event
 
-    def unreserved_event(self, message: Any) -> Event:
-        """Parse an event, and leave `labels.admit` to a caller that may not want it."""
-        fields = self._fields(message, _EVENT_FIELDS)
+    def unreserved_event(self, message: Any, ignored: set[str] | None = None) -> Event:
+        """Parse an event, and leave `labels.admit` to a caller that may not want it.
+
+        The names of fields that are not read are added to `ignored`.
+        """
+        fields = self._fields(message, _EVENT_FIELDS, ignored)
         if fields.get("op") is not None:
             event = _operation(fields)
             if isinstance(event, Relabel) and not self.task.has_labels:
@@ -160,7 +164,9 @@ class Parser:
             for name in (self.inputs.kind.field, *self.inputs.kind.other_fields)
         )
 
-    def _fields(self, message: Any, known: set[str]) -> dict[str, Any]:
+    def _fields(
+        self, message: Any, known: set[str], ignored: set[str] | None = None
+    ) -> dict[str, Any]:
         fields: dict[str, Any] = message if type(message) is dict else _object(message)
         envelope = None
         if not known.issuperset(fields):
@@ -168,6 +174,9 @@ class Parser:
                 envelope, fields = fields, self._payload(fields["payload"])
             if len(self.unknown_fields) < _MAX_NOTED_FIELDS:
                 self.note_unknown(fields.keys() - known - self.unknown_fields)
+            if ignored is not None and len(ignored) < _MAX_NOTED_FIELDS:
+                unknown = fields.keys() - known - self._mapped_names
+                ignored.update(str(name)[:64] for name in unknown if fields[name] is not None)
         return self._mapper(fields, envelope) if self._mapper else fields
 
     def _payload(self, payload: Any) -> dict[str, Any]:

@@ -41,12 +41,12 @@ class ParserProcess:
             try:
                 context = multiprocessing.get_context("spawn")
                 self._pool = self._pool or ProcessPoolExecutor(1, context, _start, self._options)
-                parsed, unknown = self._pool.submit(_parse, body).result()
+                parsed = self._pool.submit(_parse, body).result()
             except (BrokenExecutor, OSError) as error:
                 log.warning("The parsing process failed, and will be started again: %r", error)
                 self._pool = None
                 return parse_body(self._parser, body)
-        self._parser.note_unknown(unknown)
+        self._parser.note_unknown(parsed.ignored)
         return parsed
 
     def close(self) -> None:
@@ -72,5 +72,5 @@ def _end_with(daemon: multiprocessing.Process) -> None:
     os._exit(0)
 
 
-def _parse(body: bytes) -> tuple[Parsed, set[str]]:
-    return parse_body(_parser, body), _parser.unknown_fields
+def _parse(body: bytes) -> Parsed:
+    return parse_body(_parser, body)

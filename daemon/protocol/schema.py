@@ -68,11 +68,20 @@ class Rejection(Problem):
     index: int
 
 
+class Effects(Shape):
+    labeled: int
+    unlabeled: int
+    held: int
+    stale: int
+    erased: int
+
+
 class Receipt(Shape):
     accepted: int
     ids: list[str | None]
     rejected: list[Rejection]
     warnings: list[str]
+    effects: Effects | None = Field(None, description="With Kafka, present only after `wait`.")
 
 
 class Score(Shape):

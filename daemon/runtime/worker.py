@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 from ...memory.errors import ledger_errors
 from ...memory.folder.backup import Backup
 from ...memory.job import Job, Priority, Steps
-from ...memory.ledger import Offsets, Stamped
+from ...memory.ledger import Effects, Offsets, Stamped
 from ..calls import Reply
 from ..errors import RequestError
 from ..model.model import Model
 from ..protocol.parser import Request
 from ..protocol.slices import slices
+from .awaited import AwaitedEvents
 from .process import release_memory
 from .queues import QueryQueue, Slice, SliceQueue
 from .runtime import Runtime
@@ -53,6 +54,7 @@ class Worker(Job):
         self._queries = QueryQueue(model.ledger.path)
         self._scheduler = runtime.scheduler
         self._scheduler.add(self, self._queries)
+        self.awaited = AwaitedEvents()
         self._in_hand: list[Future[Any]] = []
         self._wake = threading.Condition()
         self._stopping = False
@@ -66,11 +68,11 @@ class Worker(Job):
         parts = slices(requests, self._request_tokens)
         return self._put(self._requests, [Slice(part) for part in parts], force)
 
-    def learn(self, events: Sequence[Stamped]) -> list[Future[None]]:
+    def learn(self, events: Sequence[Stamped]) -> list[Future[list[Effects]]]:
         parts = slices(events, self._tokens // _SHORT)
         return self._put(self._events, [Slice(part) for part in parts], False)
 
-    def learn_slice(self, events: list[Stamped], offsets: Offsets) -> Future[None]:
+    def learn_slice(self, events: list[Stamped], offsets: Offsets) -> Future[Any]:
         """Queue events from Kafka, with the offsets to commit in the same transaction."""
         return self._put(self._events, [Slice(events, offsets)], force=True)[0]
 
@@ -108,6 +110,12 @@ class Worker(Job):
     def recovered(self) -> bool:
         return self._model.recovered
 
+    def has_bulk_changes(self) -> bool:
+        """Say whether a rename, a retirement or an erasure is unfinished, and will go on."""
+        if self._model.backlog.has_bulk_changes and self._stopping:
+            raise _stopped()
+        return self._model.backlog.has_bulk_changes
+
     def problem(self, stuck_after: float) -> str | None:
         if time.monotonic() - self._last_turn > stuck_after:
             return f"The worker has made no progress for {stuck_after:g} seconds."
@@ -144,9 +152,11 @@ class Worker(Job):
     def step(self) -> None:
         parts = self._take(self._events, self.slice_tokens, "event_queue")
         offsets = {partition: at for part in parts for partition, at in part.offsets.items()}
-        self._model.apply([event for part in parts for event in part.items], offsets)
+        events = [event for part in parts for event in part.items]
+        self.awaited.note(events, effects := self._model.apply(events, offsets))
+        remaining = iter(effects)
         for part in parts:
-            part.future.set_result(None)
+            part.future.set_result(list(islice(remaining, len(part.items))))
         self._release_at = time.monotonic() + _RELEASE_SECONDS
 
     def _wait(self) -> bool:

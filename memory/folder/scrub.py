@@ -52,7 +52,8 @@ class Scrub(Job):
     def due(self) -> bool:
         if self._running:
             return self._running.done()
-        return self._due is not None and time.monotonic() >= self._due and not self._file.locked()
+        waited = self._due is not None and time.monotonic() >= self._due
+        return waited and not self._file.locked() and not self._ledger.bulk_changes.is_erasing
 
     @property
     def blocks_writes(self) -> bool:

@@ -130,6 +130,21 @@ class KeyIndex:
         self._rows["alive"][slots] = False
         return self._rows["class"][slots]
 
+    def relabel(self, examples: Examples) -> tuple[NDArray[np.bool_], Ints]:
+        """Give new classes to those that are here with the same key, which keep their slots.
+
+        Say which they are, and what classes they had.
+        """
+        slots = np.array([self._slots.get(each, -1) for each in examples.numbers.tolist()], int)
+        same = slots >= 0
+        held, given = self._examples(slots[same]).keys, examples.keys.take(same)
+        same[same] = (held.norms == given.norms) & np.hstack(
+            [held.units == given.units, held.views == given.views]
+        ).all(axis=1)
+        before = self._rows["class"][slots[same]]
+        self._rows["class"][slots[same]] = examples.classes[same]
+        return same, before
+
     def repartition(self, partition: Partition | None, step: int) -> Steps[None]:
         """Do as `rebuild`, but free no slots, and so need no second copy of the keys."""
         draft = self._empty(partition)
@@ -151,7 +166,9 @@ class KeyIndex:
             sources.append(copied + np.flatnonzero(self._rows["alive"][copied:end]))
             draft.add(self._examples(sources[-1]))
             copied = end
-        for slot in np.flatnonzero(~self._rows["alive"][np.concatenate(sources)]).tolist():
+        moved = np.concatenate(sources)
+        draft._rows["class"][: len(moved)] = self._rows["class"][moved]
+        for slot in np.flatnonzero(~self._rows["alive"][moved]).tolist():
             draft._rows["alive"][slot] = False
             if draft._slots.get(number := int(draft._rows["number"][slot])) == slot:
                 del draft._slots[number]

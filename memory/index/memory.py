@@ -67,9 +67,8 @@ class Memory:
         """Follow a committed transaction, and return its changes as arrays."""
         new, old = self.examples(added), self.examples(removed)
         self.labels.count(new.classes, old.classes)
-        self._evict(old.numbers.tolist())
         self._cutoffs[self.labels.counts == 0] = NO_CUTOFF
-        self._admit(new)
+        self._admit(self._replace(old, new) if removed else new)
         surplus = self._held - self._quotas()
         for number in np.flatnonzero(surplus).tolist():
             self._resize(number, int(surplus[number]))
@@ -138,6 +137,18 @@ class Memory:
         admitted = examples.take(examples.priorities < self._cutoffs[examples.classes])
         self.index.add(admitted)
         self._held += np.bincount(admitted.classes, minlength=len(self._held))
+
+    def _replace(self, old: Examples, new: Examples) -> Examples:
+        """Take the old out, and give the new that are still to be admitted.
+
+        A key that only changes its label stays where it is, so a rename takes no more memory.
+        """
+        new = new.take(new.priorities < self._cutoffs[new.classes])
+        stays, before = self.index.relabel(new)
+        np.subtract.at(self._held, before, 1)
+        np.add.at(self._held, new.classes[stays], 1)
+        self._evict(old.numbers[~np.isin(old.numbers, new.numbers[stays])].tolist())
+        return new.take(~stays)
 
     def _evict(self, numbers: list[int]) -> None:
         self._held -= np.bincount(self.index.remove(numbers), minlength=len(self._held))

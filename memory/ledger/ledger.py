@@ -17,13 +17,16 @@ from more_itertools import sliced
 
 from ..errors import ledger_errors
 from ..keys import Key
+from .bulk import BulkChange, BulkChanges
 from .ids import Ids
-from .records import NEVER, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
+from .records import NEVER, NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
 from .rules import Rules
 from .schema import ADDED_COLUMNS, INDEXES, TABLES
 from .stamps import Stamp, time_of
 
 Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
+
+SEARCHED_ROWS = 20_000  # for the records of a label, at a time
 
 _FIELDS = [field.name for field in fields(Record) if field.name != "key"]
 _COLUMNS = [*_FIELDS, "kind", "stamp"]
@@ -35,6 +38,7 @@ _KEY = "unit, norm, views"
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, {_KEY} FROM examples LEFT JOIN inputs USING (number)"
 _JOINED = "FROM examples JOIN inputs USING (number)"
 _STORED = f"SELECT number, ifnull(label, ''), priority, {_KEY}, answer {_JOINED}"
+_NEXT = "number > ? ORDER BY number LIMIT ?"
 _ROWS = 128
 _SCANNED_ROWS = 2048
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
@@ -73,6 +77,7 @@ class Ledger:
 
     def _load(self) -> None:
         self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
+        self.bulk_changes = BulkChanges(self._db)
         self._has_markers = bool(self._db.execute("SELECT 1 FROM markers LIMIT 1").fetchone())
         rows = self._db.execute("SELECT kind, priority, number FROM examples")
         table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 3)
@@ -228,14 +233,29 @@ class Ledger:
     def by_number(self, numbers: Sequence[int]) -> list[Record]:
         return _records(self._among(_RECORDS, "number", numbers))
 
-    def by_subject(self, subject: str) -> list[Record]:
-        return self._where("subject = ?", subject)
+    def next_of(self, change: BulkChange, count: int) -> tuple[list[Record], int | None]:
+        """Give a bulk change's next records, and the number reached; or None at the end."""
+        start, end = change.reached, None
+        if change.column == "subject":
+            records = self._where(f"subject = ? AND {_NEXT}", change.value, start, count)
+        else:  # making an index of labels would hold requests up, so it reads a part of the table
+            query = f"SELECT max(number) FROM (SELECT number FROM examples WHERE {_NEXT})"
+            last = "SELECT max(number) FROM examples"
+            (end,) = self._db.execute(
+                f"SELECT nullif(({query}), ({last}))", [start, SEARCHED_ROWS]
+            ).fetchone()
+            values = change.value or None, change.stamp, end or NO_CUTOFF, start, count
+            before = "+label IS ? AND sent_label NOT NULL AND label_stamp < ? AND number <= ?"
+            records = self._where(f"{before} AND {_NEXT}", *values)
+        return records, records[-1].number if len(records) == count else end
 
-    def labeled_before(self, label: str | None, stamp: Stamp) -> list[Record]:
-        """Give records that are now called `label`, from a label sent before `stamp`."""
-        self._need("by_label")
-        condition = "kind IN (0, 1, 2) AND label IS ? AND sent_label NOT NULL AND label_stamp < ?"
-        return self._where(condition, label, stamp)
+    def last_of_subject(self, subject: str) -> tuple[int, int]:
+        """Give the last time that a subject's inputs or labels were set, and that any part was."""
+        content = "CASE WHEN sent_label NOT NULL THEN stamp ELSE input_stamp END"
+        anything = "max(stamp, subject_stamp, served_stamp)"
+        query = f"SELECT max({content}), max({anything}) FROM examples WHERE subject = ?"
+        first, second = self._db.execute(query, [subject]).fetchone()
+        return time_of(first or NEVER), time_of(second or NEVER)
 
     def last_labeled(self, label: str) -> Stamp:
         """Say when a record that is now called `label` was last given its label."""
@@ -247,7 +267,7 @@ class Ledger:
         self._need("by_stamp")
         return self._where("kind = ? ORDER BY stamp LIMIT ?", kind, count)
 
-    def older_than(self, stamp: Stamp, limit: int = -1) -> list[Record]:
+    def older_than(self, stamp: Stamp, limit: int) -> list[Record]:
         self._need("by_stamp")
         return self._where("kind IN (0, 1, 2) AND stamp < ? LIMIT ?", stamp, limit)
 

@@ -2,48 +2,33 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
 from ..keys import Key, Keys
+from .bulk import BulkChange, Column
+from .changes import Changes, Effects, Outcome, Scored
 from .events import Event, Forget, Input, Relabel, Remember, Stamped, Unlabel, Upsert
-from .ledger import Ledger
+from .ledger import SEARCHED_ROWS, Ledger
 from .records import NEVER, NO_LABEL, Kind, Record, Stored, priority_of
-from .stamps import Stamp, make_stamp, now, time_of
+from .stamps import Stamp, time_of
 
-# A `forget` is incomplete if a part of what it names has a later stamp, and so stays.
-Outcome = Literal["applied", "held", "stale", "incomplete"]
+STEP_ROWS = 256  # that a transaction changes, beside those that its events name
+
+_Result = tuple[Outcome, Effects]
+
+_STALE: _Result = "stale", {"stale": 1}
+_STORED_AS: dict[Kind, _Result] = {
+    Kind.LABELED: ("applied", {"labeled": 1}),
+    Kind.UNLABELED: ("applied", {"unlabeled": 1}),
+    Kind.HELD: ("held", {"held": 1}),
+}
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The most records of each kind, and their greatest age in seconds. None is no limit."""
+    """The most records of each kind, and the oldest stamp that may stay. None is no limit."""
 
     counts: dict[Kind, int | None] = field(default_factory=dict)
-    age: float | None = None
-
-
-class Scored(NamedTuple):
-    """A served answer that has met its label."""
-
-    priority: int
-    served: str | None  # under its current name
-    label: str
-    answer: str | None
-    delay: float
-
-
-@dataclass
-class Changes:
-    """What one transaction did. A changed example is both among the removed and the added."""
-
-    outcomes: list[Outcome] = field(default_factory=list)
-    added: list[Stored] = field(default_factory=list)  # labelled
-    removed: list[Stored] = field(default_factory=list)
-    added_unlabeled: list[Stored] = field(default_factory=list)
-    removed_unlabeled: list[Stored] = field(default_factory=list)
-    scored: list[Scored] = field(default_factory=list)
-    expired: list[Kind] = field(default_factory=list)
-    erased: bool = False  # whether it had a `forget`
+    oldest: Stamp | None = None
 
 
 @dataclass(slots=True)
@@ -60,7 +45,11 @@ class _Draft:
 
 
 class Merge:
-    """This merges one batch of events. Call `run` once, inside a ledger transaction."""
+    """This merges one batch of events. Call `run` once, inside a ledger transaction.
+
+    Bulk changes and limits get a bounded step in each transaction. A record that an event touches
+    before a bulk change has reached it is first brought up to date, so the result is the same.
+    """
 
     def __init__(self, ledger: Ledger, encode: Callable[[list[Input]], Keys]) -> None:
         self._ledger = ledger
@@ -69,6 +58,7 @@ class Merge:
         self._unwritten: dict[str, _Draft] = {}
         self._position = ledger.counter("position")
         self._changes = Changes()
+        self._room = STEP_ROWS  # for bulk changes
         self._priorities: dict[str, int] = {}
         # The times of the erasures that bear on this transaction's events.
         self._erased_ids: dict[str, int] = {}
@@ -81,8 +71,13 @@ class Merge:
         self._erased_subjects = self._ledger.erased_until("subject", subjects)
         self._priorities = dict(zip(ids, map(priority_of, ids), strict=True))
         self._open(self._ledger.by_ids(self._priorities))
-        self._changes.outcomes = [self._apply(stamp, event) for stamp, event in events]
-        self._expire(limits)
+        results = [self._apply(stamp, event) for stamp, event in events]
+        self._changes.outcomes = [outcome for outcome, _ in results]
+        self._changes.effects = [effects for _, effects in results]
+        bulk_changes = self._ledger.bulk_changes
+        while bulk_changes and self._room > 0:
+            self._continue(next(iter(bulk_changes.values())))
+        self._changes.is_unfinished = not self._expire(limits, STEP_ROWS + len(events))
         self._write_inputs()
         self._collect_changes()
         last = max((stamp for stamp, _ in events), default=NEVER)
@@ -90,17 +85,19 @@ class Merge:
         self._ledger.set_counters(position=self._position, latest=self._ledger.latest)
         return self._changes
 
-    def _apply(self, stamp: Stamp, event: Event) -> Outcome:
+    def _apply(self, stamp: Stamp, event: Event) -> _Result:
         if isinstance(event, Forget):
-            return self._forget(event, time_of(stamp))
+            return self._forget(event, stamp)
         if isinstance(event, Relabel):
             return self._relabel(event, stamp)
         draft = self._edit(event.id)
         record = draft.record
+        if self._ledger.bulk_changes:
+            self._catch_up(record)
         subject = None if isinstance(event, Unlabel) else event.subject
         erasures = self._erased_ids or self._erased_subjects
         if erasures and time_of(stamp) <= self._erased_until(record, subject, stamp):
-            return "stale"
+            return _STALE
 
         match event:
             case Upsert():
@@ -121,10 +118,10 @@ class Merge:
             record.subject, record.subject_stamp = subject, stamp
             won = True
         if not won:
-            return "stale"
+            return _STALE
         self._advance(record)
         self._score(record)
-        return "held" if record.kind is Kind.HELD else "applied"
+        return _STORED_AS[record.kind]
 
     def _set_input(self, draft: _Draft, new: Input, stamp: Stamp, remembered: bool = False) -> bool:
         record = draft.record
@@ -179,59 +176,106 @@ class Merge:
             self._erase(record, subject_until)
         return max(until, subject_until)
 
-    def _forget(self, event: Forget, until: int) -> Outcome:
-        records = [] if event.id is None else [self._edit(event.id).record]
+    def _forget(self, event: Forget, stamp: Stamp) -> _Result:
+        until = time_of(stamp)
+        self._note_erasure()
         if event.subject is not None:
             self._mark_erased("subject", event.subject, until)
+            effects = self._start("subject", event.subject, stamp)
             self._write_records()
-            records = self._open(self._ledger.by_subject(event.subject))
-        for record in records:
-            self._erase(record, until)
+            stays = self._ledger.last_of_subject(event.subject)[0] > until
+        else:
+            assert event.id is not None
+            self._catch_up(record := self._edit(event.id).record)
+            effects = {"erased": self._erase(record, until)}
+            stays = bool(record.digest or record.sent_label)
+        return "incomplete" if stays else "applied", effects
+
+    def _note_erasure(self) -> None:
         # Even with no row to delete, free pages may hold a copy that expired or was replaced.
         self._ledger.set_counters(unscrubbed=1)
         self._changes.erased = True
-        return "incomplete" if any(r.digest or r.sent_label for r in records) else "applied"
 
-    def _erase(self, record: Record, until: int) -> None:
+    def _erase(self, record: Record, until: int) -> int:
+        """Erase a record up to a time. Give 1 if that took its example or its held label away."""
         self._mark_erased("id", record.id, until)
         before = (record.input_stamp, record.label_stamp, record.subject_stamp)
+        content = record.digest or record.sent_label
         record.erase(until)
         if before != (record.input_stamp, record.label_stamp, record.subject_stamp):
             self._ledger.set_counters(unscrubbed=1)
             self._advance(record)
+        return int(content not in (None, record.digest, record.sent_label))
 
     def _mark_erased(self, field: str, value: str, until: int) -> None:
         self._ledger.mark_erased(field, value, until)
         times = self._erased_ids if field == "id" else self._erased_subjects
         times[value] = max(until, times.get(value, -1))
 
-    def _relabel(self, event: Relabel, stamp: Stamp) -> Outcome:
+    def _relabel(self, event: Relabel, stamp: Stamp) -> _Result:
         # Whatever bore the label at this stamp has since followed the same later rules.
         current = self._ledger.rules.resolve(event.label, stamp)
         if not self._ledger.add_rule(stamp, event.label, event.to):
-            return "stale"
-        self._write_records()
-        for record in self._open(self._ledger.labeled_before(current, stamp)):
+            return _STALE
+        return "applied", self._start("label", current or NO_LABEL, stamp)
+
+    def _start(self, column: Column, value: str, stamp: Stamp) -> Effects:
+        self._continue(change := self._ledger.bulk_changes.start(column, value, stamp))
+        return change.effects
+
+    def _continue(self, change: BulkChange) -> None:
+        """Take a bulk change as far as this transaction has room for."""
+        ledger = self._ledger
+        while self._room > 0:
+            self._write_records()
+            records, reached = ledger.next_of(change, self._room)
+            for record in self._open(records):
+                self._catch_up(record)
+            self._room -= len(records)
+            if change.column == "subject":
+                self._note_erasure()
+            else:
+                searched = min(sum(ledger.counts.values()), SEARCHED_ROWS)
+                self._room -= STEP_ROWS // 2 * searched // SEARCHED_ROWS
+            if reached is None:
+                return ledger.bulk_changes.end(change)
+            change.reached = reached
+        return ledger.bulk_changes.save(change)
+
+    def _catch_up(self, record: Record) -> None:
+        """Do to a record what the unfinished bulk changes would."""
+        unfinished = self._ledger.bulk_changes
+        if change := unfinished.get(("subject", record.subject)):
+            change.effects["erased"] += self._erase(record, time_of(change.stamp))
+            self._changes.erased = True
+        if change := unfinished.get(("label", record.label or NO_LABEL)):
             label = self._ledger.rules.resolve(record.sent_label, record.label_stamp)
             if label != record.label:
                 record.label = label
+                change.effects.update(_STORED_AS[record.kind][1])
                 self._advance(record)
-        return "applied"
 
-    def _expire(self, limits: Limits) -> None:
+    def _expire(self, limits: Limits, room: int) -> bool:
+        """Drop up to `room` records that are past a limit. Say whether all work is done."""
+        ledger = self._ledger
         self._write_records()
-        if limits.age is not None:
-            self._drop(self._ledger.older_than(make_stamp(now() - int(limits.age * 1e6))))
+        if limits.oldest is not None:
+            room -= self._drop(ledger.older_than(limits.oldest, room))
+        if ledger.bulk_changes:  # which may bring a count within its limit
+            return False
         for kind, limit in limits.counts.items():
-            if limit is not None and self._ledger.counts[kind] > limit:
-                self._drop(self._ledger.oldest(kind, self._ledger.counts[kind] - limit))
+            if limit is not None and ledger.counts[kind] > limit:
+                room -= self._drop(ledger.oldest(kind, min(room, ledger.counts[kind] - limit)))
+        return room > 0
 
-    def _drop(self, records: list[Record]) -> None:
+    def _drop(self, records: list[Record]) -> int:
         for record in self._open(records):
+            self._catch_up(record)
             self._changes.expired.append(record.kind)
             record.erase(time_of(record.stamp))
             self._advance(record)
         self._write_records()
+        return len(records)
 
     def _advance(self, record: Record) -> None:
         """Count a change. A repeat of the same input and label keeps its place in the order."""

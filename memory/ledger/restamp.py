@@ -97,7 +97,7 @@ class Restamper:
 
     def _of_subject(self, event: Upsert | Unlabel | Forget) -> _Conflicts:
         assert isinstance(event, Forget) and event.subject is not None
-        times = list(_times(self._ledger.by_subject(event.subject)))
+        times = [self._ledger.last_of_subject(event.subject)[1]]
         return _Conflicts(times, [("subject", event.subject)], [("erased", event.subject)])
 
     def _of_rule(self, event: Relabel, own: Stamp) -> _Conflicts:

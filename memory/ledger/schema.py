@@ -17,6 +17,8 @@ CREATE TABLE IF NOT EXISTS examples (
     served TEXT, served_stamp BLOB NOT NULL, kind INTEGER NOT NULL, stamp BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS inputs (
     number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS bulk_changes (
+    field TEXT, value TEXT, stamp BLOB NOT NULL, reached INTEGER NOT NULL, UNIQUE (field, value));
 CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
 """
 

@@ -1,12 +1,17 @@
 """Stamps put events in one total order, whatever order they arrive in."""
 
+import logging
 import struct
 import threading
 import time
 from typing import NewType
 
+log = logging.getLogger(__name__)
+
 # Microseconds, partition and offset, big-endian, so that Python and SQLite sort them alike.
 Stamp = NewType("Stamp", bytes)
+
+JUMP = 3600 * 10**6  # a clock that moves by more has jumped, and is doubted for as long
 
 _LAYOUT = struct.Struct(">QIQ")
 _LATEST = 2**63 - 1
@@ -30,15 +35,43 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def _ticks() -> int:
+    """Count microseconds steadily, where the system can also while it sleeps."""
+    return time.clock_gettime_ns(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) // 1000
+
+
 class Clock:
-    """Stamps for events not from Kafka. They increase even when the wall clock steps back."""
+    """This tells the time, and stamps the events that are not from Kafka.
+
+    Stamps increase when the wall clock steps back a little. After a large step back they follow
+    it, and `Restamper` keeps the order. A large jump forward is believed only once it has lasted.
+    """
 
     def __init__(self, last: int = 0) -> None:
         self.last = last
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._offset = now() - _ticks()  # of the time that is believed
+        self._jumped_at: int | None = None
+
+    def now(self) -> int:
+        with self._lock:
+            wall, ticks = now(), _ticks()
+            if (jump := wall - ticks - self._offset) > JUMP:
+                if self._jumped_at is None:
+                    self._jumped_at = ticks
+                    log.warning(
+                        "The machine's clock has jumped %.0f seconds ahead. Stamps and expiry go on"
+                        " from the earlier time, and follow the new one if it lasts for an hour.",
+                        jump / 1e6,
+                    )
+                if ticks - self._jumped_at < JUMP:
+                    return ticks + self._offset
+            self._offset, self._jumped_at = wall - ticks, None
+            return wall
 
     def take(self, count: int) -> list[Stamp]:
         with self._lock:
-            first = max(now(), self.last + 1)
+            present = self.now()
+            first = self.last + 1 if 0 <= self.last - present < JUMP else present
             self.last = first + count - 1
         return [make_stamp(microseconds) for microseconds in range(first, first + count)]

@@ -3,11 +3,13 @@ import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from everlearn.memory.ledger import ledger, merge
 from everlearn.memory.ledger.stamps import now
 from support.data import clusters, queries, scores
 from support.history import random_event, survivors
@@ -33,8 +35,9 @@ def outcomes(model, outcome):
     seed=st.integers(0, 2**32),
     length=st.sampled_from([12, 60, 300]),
     capacity=st.sampled_from([1000, 1000, 35]),
+    step=st.sampled_from([1, 4, 256]),
 )
-def test_any_delivery_of_any_history_equals_learning_the_survivors(seed, length, capacity):
+def test_any_delivery_of_any_history_equals_learning_the_survivors(seed, length, capacity, step):
     generator = random.Random(seed)
     history = [
         random_event(generator, [{"vector": each} for each in VECTORS]) for _ in range(length)
@@ -45,6 +48,8 @@ def test_any_delivery_of_any_history_equals_learning_the_survivors(seed, length,
     options = {"memory": {"capacity": capacity}}
 
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.object(merge, "STEP_ROWS", step))
+        stack.enter_context(mock.patch.object(ledger, "SEARCHED_ROWS", 8 * step))
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         model = stack.enter_context(open_model(root / "first", **options))
         while deliveries:

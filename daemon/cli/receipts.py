@@ -1,0 +1,24 @@
+"""Puts a receipt into words."""
+
+from ..calls import Reply
+from ..terminal import say, warn
+
+_WORDS = {"labeled": "labelled", "unlabeled": "unlabelled"}
+_HELD = (
+    "A held label has no example with its id, and teaches nothing until that comes. If these were"
+    " meant as examples, check that they have a text, an image or a vector."
+)
+
+
+def tell_effects(receipt: Reply, always: tuple[str, ...], if_none: str | None = None) -> None:
+    """Say what the events did. The effects in `always` are named even when they are 0."""
+    if (effects := receipt.get("effects")) is None:
+        if receipt["accepted"]:
+            say("What they change is not yet known.")
+    elif if_none and not any(effects.values()):
+        say(if_none)
+    else:
+        shown = (name for name, count in effects.items() if count or name in always)
+        say(", ".join(f"{effects[name]:,} {_WORDS.get(name, name)}" for name in shown) + ".")
+        if effects["held"]:
+            warn(_HELD)

@@ -1,0 +1,82 @@
+"""The backlog is the work whose size no caller bounds: bulk changes, and the ledger's limits."""
+
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from ...memory.job import Job, Need, Priority
+from ...memory.ledger import JUMP, Changes, Kind, Limits, Stamp, make_stamp
+
+if TYPE_CHECKING:
+    from .model import Model
+
+log = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 1.0
+_LONGEST_STOP = 366 * 86400 * 10**6  # after a longer one, the clock may be wrong
+
+
+class Backlog(Job):
+    """This job makes empty commits while any are needed, since every commit does a step."""
+
+    need = Need.LEARN
+
+    def __init__(self, model: "Model") -> None:
+        self._model = model
+        bounds = model.settings.ledger
+        self._counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
+        self._counts[Kind.HELD] = bounds.max_held
+        self._max_age = bounds.max_age
+        self._checked_at = time.monotonic()
+        self._is_unfinished = False
+        self.has_bulk_changes = False  # that answers do not yet reflect; any thread may read it
+        self._ran_at = model.ledger.counter("ran_at")
+        self._doubted_at = model.ledger.counter("doubted_at")
+
+    def limits(self) -> Limits:
+        """Give the limits as they now stand. Call it inside a transaction."""
+        oldest = self._oldest()
+        self._model.ledger.set_counters(ran_at=self._ran_at, doubted_at=self._doubted_at)
+        return Limits(self._counts, oldest)
+
+    def _oldest(self) -> Stamp | None:
+        """Say what has expired. A clock that jumped between two runs must first last an hour."""
+        present = self._model.clock.now()
+        if self._max_age is not None and 0 < self._ran_at < present - _LONGEST_STOP:
+            if not 0 <= present - self._doubted_at < _LONGEST_STOP:
+                self._doubted_at = present
+                log.warning(
+                    "By the machine's clock, this state folder was last used over a year ago. In"
+                    " case the clock is wrong, nothing expires for an hour."
+                )
+            if present - self._doubted_at < JUMP:
+                return None
+        self._ran_at, self._doubted_at = present, 0
+        return None if self._max_age is None else make_stamp(present - int(self._max_age * 1e6))
+
+    @property
+    def pending(self) -> bool:
+        return self._is_unfinished
+
+    @property
+    def priority(self) -> Priority:
+        return Priority.FOREGROUND if self.pending else Priority.TIMER
+
+    @property
+    def due(self) -> bool:
+        waited = self._max_age is not None and time.monotonic() - self._checked_at > _PERIOD_SECONDS
+        return (self.pending or waited) and self._model.writable
+
+    def step(self) -> None:
+        self._checked_at = time.monotonic()
+        if self.pending or ((at := self._oldest()) and self._model.ledger.older_than(at, limit=1)):
+            self._model.apply([])
+
+    def finish(self, need: Need = Need.SETTLE) -> None:
+        if need is Need.SETTLE:
+            self._model.apply([])
+        super().finish(need)
+
+    def after_commit(self, changes: Changes) -> None:
+        self._checked_at, self._is_unfinished = time.monotonic(), changes.is_unfinished
+        self.has_bulk_changes = bool(self._model.ledger.bulk_changes)

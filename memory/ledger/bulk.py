@@ -1,0 +1,49 @@
+"""A bulk change is a rename, a retirement or a subject's erasure that has rows left to reach."""
+
+import sqlite3
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .stamps import Stamp
+
+Column = Literal["label", "subject"]
+
+
+@dataclass
+class BulkChange:
+    """This applies to the rows that have a value in a column, in the order of their numbers."""
+
+    column: Column
+    value: str
+    stamp: Stamp
+    reached: int = 0  # the number of the last row that is done
+    effects: Counter[str] = field(default_factory=Counter)  # so far, in this process
+
+
+class BulkChanges(dict[tuple[Column, str | None], BulkChange]):
+    """These are the unfinished bulk changes, the oldest first, by their columns and values."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        rows = db.execute("SELECT field, value, stamp, reached FROM bulk_changes ORDER BY rowid")
+        super().__init__((row[:2], BulkChange(*row)) for row in rows)
+        self._db = db
+
+    @property
+    def is_erasing(self) -> bool:
+        return any(column == "subject" for column, _ in self)
+
+    def start(self, column: Column, value: str, stamp: Stamp) -> BulkChange:
+        """Add a change. It takes over from an unfinished one for the same rows."""
+        earlier = self.get((column, value))
+        change = BulkChange(column, value, max(stamp, earlier.stamp) if earlier else stamp)
+        self[column, value] = change
+        return change
+
+    def save(self, change: BulkChange) -> None:
+        row = change.column, change.value, change.stamp, change.reached
+        self._db.execute("REPLACE INTO bulk_changes VALUES (?, ?, ?, ?)", row)
+
+    def end(self, change: BulkChange) -> None:
+        del self[(rows := (change.column, change.value))]
+        self._db.execute("DELETE FROM bulk_changes WHERE field = ? AND value = ?", rows)

@@ -1,0 +1,39 @@
+"""These say what a transaction did to the ledger."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from .records import Kind, Stored
+
+# A `forget` is incomplete if a part of what it names has a later stamp, and so stays.
+Outcome = Literal["applied", "held", "stale", "incomplete"]
+
+EFFECTS = ("labeled", "unlabeled", "held", "stale", "erased")
+Effects = Mapping[str, int]  # of one event: how many examples met each of these fates
+
+
+class Scored(NamedTuple):
+    """A served answer that has met its label."""
+
+    priority: int
+    served: str | None  # under its current name
+    label: str
+    answer: str | None
+    delay: float
+
+
+@dataclass
+class Changes:
+    """What one transaction did. A changed example is both among the removed and the added."""
+
+    outcomes: list[Outcome] = field(default_factory=list)  # by event
+    effects: list[Effects] = field(default_factory=list)  # those of a bulk change go on growing
+    added: list[Stored] = field(default_factory=list)  # labelled
+    removed: list[Stored] = field(default_factory=list)
+    added_unlabeled: list[Stored] = field(default_factory=list)
+    removed_unlabeled: list[Stored] = field(default_factory=list)
+    scored: list[Scored] = field(default_factory=list)
+    expired: list[Kind] = field(default_factory=list)
+    erased: bool = False  # whether it had a `forget`, or a step of one
+    is_unfinished: bool = False  # whether a bulk change or a limit has more to do
