@@ -34,14 +34,18 @@ def choose_device(name: str) -> Device:
     if name == "auto":
         if gpus and problem:
             log.warning("The CPU is used, because %s. %s", problem, _DRIVER)
-        return cpu if problem else Device(gpu, number if has_index else None)
-    if not has_index:
+        if problem:
+            return cpu
+    elif not has_index:
         raise DeviceError(
             f"EVERLEARN_DEVICE is {name}, but {problem or 'FAISS does not see that GPU'}. {_DRIVER}"
             " Check that CUDA builds of PyTorch and FAISS are installed, or set the device to auto"
             " or cpu."
         )
-    return Device(gpu, number)
+    # PyTorch sends some operators, such as a `bmm` of inner size 1, to kernels that Triton builds
+    # at first use with a C compiler. Its built-in kernels need none.
+    torch.backends.python_native.disable_dispatch_keys("CUDA")  # type: ignore[attr-defined]
+    return Device(gpu, number if has_index else None)
 
 
 def _try_kernel(gpu: torch.device) -> str | None:

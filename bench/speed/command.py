@@ -27,6 +27,7 @@ class Part(StrEnum):
     SCALE = "scale"
     GROWTH = "growth"
     IDLE = "idle"
+    BOUNDS = "bounds"
 
 
 def _size(text: str, least: int = 1) -> Any:
@@ -45,6 +46,8 @@ def speed(
     ] = "100000,1000000",
     most_texts: Annotated[int, _size("How many texts the part growth ends at.", 10)] = 100_000,
     idle_seconds: Annotated[int, _size("How long the idle daemon is watched.")] = 20,
+    megapixels: Annotated[int, _size("The size of the images of the part bounds.", 0)] = 48,
+    renamed: Annotated[int, _size("How many examples the part bounds renames.", 0)] = 200_000,
     peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
     kafka: Annotated[
         str | None, Option(help="A broker to use, as HOST:PORT, in place of one started here.")
@@ -59,7 +62,7 @@ def speed(
     flags = {"device": device, "threads": threads}
     named = _named(pairs or []) | {name: value for name, value in flags.items() if value}
 
-    from . import growth, idle, latency, report, scale, text
+    from . import bounds, growth, idle, latency, report, scale, text
     from . import vectors as vector_part
     from .corpus import Corpus
     from .trial import Trial
@@ -72,6 +75,7 @@ def speed(
         Part.SCALE: lambda: scale.measure(trial, memories, queries),
         Part.GROWTH: lambda: growth.measure(trial, Corpus(data, texts), most_texts),
         Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
+        Part.BOUNDS: lambda: bounds.measure(trial, megapixels, renamed),
     }
     terminal.say(report.describe(trial))
     results: dict[str, list[Figure]] = {}

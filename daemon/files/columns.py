@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ..protocol.inputs import KINDS
@@ -19,6 +19,9 @@ _SYNONYMS = {
     "text": ("message", "sentence", "utterance", "body"),
     "label": ("category", "intent", "class"),
 }
+_OPTIONS = ("confirmed", "remembered", "top k", "adapt", "explain", "remember")  # of messages
+# What Label Studio's short export has beside a task's data and its annotation.
+_LABEL_STUDIO = {"annotation id", "annotator", "created at", "updated at", "lead time", "agreement"}
 _SEPARATORS = re.compile(r"[\s_\ufeff\u200b]+")
 _PANDAS_INDEX = re.compile(r"unnamed: 0|index level \d+")
 _POSITION = re.compile(r"[1-9]\d{0,3}")
@@ -92,16 +95,33 @@ class Selection:
                 and (place in _named(header) or (place > 0 and not name.strip()))
             ]
             if unused:
-                raise FileError(
-                    f"no column is named 'label', but it may be among {listing(unused)}. Name it "
-                    "with --label-column, or pass --label-column '' if the rows have no labels."
-                )
+                raise FileError(_ask_for_label(unused))
         return places
 
-    def match_objects(self, keys: Sequence[str]) -> dict[str, int]:
-        """Map each field to its place among all the keys that a file's JSON objects have."""
+    def match_objects(
+        self, keys: Sequence[str], holds_labels: Callable[[str], bool]
+    ) -> dict[str, int]:
+        """Map each field to its place among all the keys that a file's JSON objects have.
+
+        `holds_labels` says whether a key's values could each be one label.
+        """
         places = self._match(keys)
         self._require_input(keys, places)
+        unused = []
+        has_input = not places.keys().isdisjoint(INPUTS)
+        if has_input and places.keys().isdisjoint(("label", "question")):
+            unused = [
+                key
+                for place, key in enumerate(keys)
+                if place not in places.values() and normalize(key) not in (*FIELDS, *_OPTIONS)
+            ]
+        if unused and "label" not in self.chosen:
+            if (key := _exported_label(unused)) and holds_labels(key):
+                log.warning("The labels are read from %r. --label-column names another key.", key)
+                places["label"] = keys.index(key)
+            elif not self.need_label:
+                # Unlike a table's columns, the keys are sent on, and the daemon may read one.
+                log.warning("The rows are sent without labels: %s", _ask_for_label(unused))
         self._require_label(keys, places)
         return places
 
@@ -156,6 +176,22 @@ class Selection:
                 f"labels are needed, but there is no label column among {listing(names)}. "
                 "Name it with --label-column."
             )
+
+
+def _ask_for_label(unused: Sequence[str]) -> str:
+    return (
+        f"no column is named 'label', but it may be among {listing(unused)}. Name it "
+        "with --label-column, or pass --label-column '' if the rows have no labels."
+    )
+
+
+def _exported_label(unused: Sequence[str]) -> str | None:
+    """Find the key under which a labelling tool wrote the labels, if only one can be it."""
+    keys = {normalize(key): key for key in unused}
+    if "labels" in keys:
+        return keys["labels"]
+    own = [key for name, key in keys.items() if name not in _LABEL_STUDIO]
+    return own[0] if "annotation id" in keys and len(own) == 1 else None
 
 
 def _named(names: Sequence[str]) -> list[int]:

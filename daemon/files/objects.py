@@ -69,7 +69,9 @@ def read_json(text: TextIO, selection: Selection, progress: Callable[[], float])
         keys = _keys(item for _, item, _ in items())
     if not keys:
         raise FileError('no JSON objects with fields. Write each as {"text": ..., "label": ...}.')
-    places = selection.match_objects(keys)
+    places = selection.match_objects(
+        keys, lambda key: _holds_labels((item for _, item, _ in items()), key)
+    )
     sources = {field: _normal(keys[place]) for field, place in places.items()}
     for number, item, share in items():
         message = _message(item, sources)
@@ -172,6 +174,20 @@ def _keys(items: Iterable[Any]) -> list[str]:
             for key in item:
                 keys.setdefault(_normal(key), key)
     return list(keys.values())
+
+
+def _holds_labels(items: Iterable[Any], key: str) -> bool:
+    """Say whether each object has at most one label under the key, alone or in a list."""
+    pairs = (pair for item in items if isinstance(item, dict) for pair in item.items())
+    for value in (value for name, value in pairs if _normal(name) == _normal(key)):
+        match value if isinstance(value, list) else [value]:
+            case [] | [None | int() | float()]:
+                pass
+            case [str(label)] if label.strip():
+                pass
+            case _:
+                return False
+    return True
 
 
 def _message(item: Any, sources: dict[str, str]) -> dict[str, Any] | Unreadable:

@@ -1,9 +1,11 @@
 import json
 import os
+import subprocess
 import sys
 import time
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import typer
 
 from everlearn.bench.daemon import Daemon
 from everlearn.bench.errors import BenchError
-from everlearn.bench.speed import figures, load, peers, report, scale
+from everlearn.bench.speed import bounds, figures, load, peers, report, scale
 from everlearn.bench.speed.brokers import topics_on
 from everlearn.bench.speed.clusters import SETTINGS, Clusters
 from everlearn.bench.speed.command import speed
@@ -133,6 +135,35 @@ def test_the_growth_of_time_and_memory_with_texts_is_measured(run, tiny):
     small, large = (value(found, f"Time until idle at {n} texts") for n in (30, 300))
     assert value(found, "Growth of the time until idle") == pytest.approx(large / small)
     assert large > small > 0
+
+
+@pytest.mark.integration
+def test_six_large_images_add_under_a_gigabyte_and_a_rename_is_measured(run):
+    found, _ = run("bounds --renamed 300 --set learner.kind=knn")
+
+    # One such image is 192 MB once it is decoded.
+    assert 192 < value(found, "Peak memory added by 6 images of 48 megapixels") < 1000
+    renaming = found["Peak memory added by renaming 300 examples"]
+    assert (renaming["met"], renaming["goal"]["bound"]) == (True, 150)
+    assert "RLIMIT_DATA" in renaming["note"]
+    assert 0 < value(found, "Slowest answer during the rename") < 10
+
+
+def test_a_memory_cap_holds_and_measures_only_the_peak_since_it_was_set():
+    code = "import sys\nfor size in sys.stdin: print(len(b'x' * int(size)), flush=True)"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code], text=True, **pipes) as process:
+
+        def fills(megabytes):
+            print(megabytes * 10**6, file=process.stdin, flush=True)
+            return bool(process.stdout.readline())
+
+        assert fills(200)
+        cap = bounds.MemoryCap(SimpleNamespace(process=process), 100)
+        assert fills(60)
+        assert cap.added("peak", Goal("at most", 50)).value == pytest.approx(60, abs=5)
+        assert not fills(110)
+        assert "MemoryError" in process.stderr.read()
 
 
 @pytest.mark.integration

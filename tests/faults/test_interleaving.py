@@ -41,7 +41,8 @@ def test_upheavals_between_steps_of_background_work_leave_no_trace(tmp_path, see
                 scheduler.step()
             for reply in ask(model, asked[:2]):
                 assert all(0 <= score["probability"] <= 1 for score in reply["scores"])
-                for near in reply["neighbors"]:
+                # A bulk change gets its receipt only once it is finished.
+                for near in () if model.backlog.has_bulk_changes else reply["neighbors"]:
                     assert history.stored[near["id"]]["label"] == near["label"]
         settle(model)
         history.check_ledger(tmp_path / "live")

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 import torch
@@ -52,3 +53,28 @@ def test_with_an_old_driver_auto_takes_the_cpu_and_says_why(old_driver, caplog):
 def test_cpu_never_touches_cuda(old_driver, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: pytest.fail("CUDA was asked"))
     assert choose_device("cpu") == (torch.device("cpu"), None)
+
+
+def python_kernels_on_cuda():
+    """The operators that PyTorch's dispatcher routes to kernels which are built at first use."""
+    return {
+        name
+        for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+        if name.startswith("aten::")
+        and re.search(r"^CUDA: .*_native.registry\.py", torch._C._dispatch_dump(name), re.MULTILINE)
+    }
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch has no CUDA kernels")
+@pytest.mark.filterwarnings("ignore:Warning only once")
+@pytest.mark.parametrize("name", ["auto", "cuda"])
+def test_a_gpu_runs_no_kernel_that_needs_a_compiler(monkeypatch, name):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("everlearn.models.device._try_kernel", lambda gpu: None)
+    monkeypatch.setattr("everlearn.models.device.gpu_count", lambda: 1)
+    torch.backends.python_native.enable_dispatch_keys("CUDA")
+    assert "aten::bmm" in python_kernels_on_cuda()
+
+    assert choose_device(name) == (torch.device("cuda", 0), 0)
+    assert python_kernels_on_cuda() == set()
+    assert torch._C._dispatch_has_kernel_for_dispatch_key("aten::bmm", "CUDA")

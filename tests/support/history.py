@@ -10,8 +10,10 @@ from safetensors.numpy import load_file
 
 from everlearn.memory.keys import Keys
 from support.data import clusters
+from support.models import spelled
 
 LABELS = 6
+_EXAMPLES = "examples LEFT JOIN inputs USING (number)"
 
 
 def key_of(vector):
@@ -65,21 +67,26 @@ def survivors(history):
 class History:
     """`stored` holds each example by its id, as the event that would make it afresh."""
 
+    _COLUMN = "unit"  # where the ledger has the input
+
     def __init__(self, seed, size):
         self.stored = {}
         self._random = random.Random(seed)
         self._size = size
         self._renames = 0
         self._names = {f"c{number}": f"c{number}" for number in range(LABELS)}
-        self._keys = {}  # of every id that there has been
+        self._inputs = {}  # as the ledger stores them, of every id that there has been
 
     def new_example(self, labeled=True):
-        number = len(self._keys)
+        number = len(self._inputs)
         example = self._random.choice(clusters(LABELS, LABELS, self._random.getrandbits(32), 0.6))
         example |= {"id": f"id-{number:06}", "subject": f"subject-{number // 3:06}"}
-        self._keys[example["id"]] = key_of(example["vector"])
+        self._set_input(example)
         label = self._names[example.pop("label")]
         return example | ({"label": label} if labeled else {})
+
+    def _set_input(self, example):
+        self._inputs[example["id"]] = key_of(example["vector"])
 
     def events(self, count):
         """Erasures keep the number of examples near `size`. Call `record` once they are learned."""
@@ -126,31 +133,56 @@ class History:
         return stored
 
     def check_ledger(self, folder, in_doubt=()):
-        """All that was recorded is there. Events that got no reply are all there, or none is."""
-        query = "SELECT id, label, subject, unit FROM examples LEFT JOIN inputs USING (number)"
-        found = set(_read(folder, query))
-        if found == self._rows(self.after(in_doubt)):
-            self.record(in_doubt)
-        assert found == self._rows(self.stored)
+        """All that was recorded is there. Of events that got no reply, only whole slices are."""
+        found = set(_read(folder, f"SELECT id, label, subject, {self._COLUMN} FROM {_EXAMPLES}"))
+        for end in self._slice_ends(len(in_doubt)):
+            if found == self._rows(self.after(in_doubt[:end])):
+                self.record(in_doubt[:end])
+                break
+        expected = self._rows(self.stored)
+        assert found == expected, f"extra: {found - expected}, missing: {expected - found}"
+
+    def _slice_ends(self, count):
+        return [count]
 
     def check_erased(self, folder):
-        """No file has an erased id, subject or key, and no soft target is of an erased example."""
+        """No file has an erased id, subject or input, and no soft target is of an erased one."""
         assert not list(folder.glob("*.part"))
         content = b"".join(path.read_bytes() for path in folder.iterdir())
         for field in ("id", "subject"):
             found = set(re.findall(field.encode() + rb"-\d{6}", content))
             assert found == {example[field].encode() for example in self.stored.values()}
         # A sample of the older ones, since each costs a pass over the files.
-        erased = [id for id in self._keys if id not in self.stored]
+        erased = [id for id in self._inputs if id not in self.stored]
         for id in [*erased[-300:], *erased[::20], *list(self.stored)[:3]]:
-            assert (self._keys[id] in content) == (id in self.stored)
+            assert (self._inputs[id] in content) == (id in self.stored)
         if (targets := folder / "checkpoint-ridge.safetensors").exists():
             graph = load_file(targets)
             used = {*graph["number"], *graph["link_numbers"].ravel()} - {0}
             assert used <= {number for (number,) in _read(folder, "SELECT number FROM examples")}
 
     def _rows(self, stored):
-        return {(id, e.get("label"), e["subject"], self._keys[id]) for id, e in stored.items()}
+        return {(id, e.get("label"), e["subject"], self._inputs[id]) for id, e in stored.items()}
+
+
+class TextHistory(History):
+    """The same events on texts for the tiny model. Each text ends in a word of its own."""
+
+    _COLUMN = "payload"
+
+    def _set_input(self, example):
+        example["text"] = f"{spelled(example.pop('vector'))} {len(self._inputs)}x"
+        self._inputs[example["id"]] = example["text"].encode()
+
+    def _slice_ends(self, count):
+        """A body of texts is committed in slices, so a kill may leave only its first events."""
+        return range(count + 1)
+
+
+def labeled_after(folder, position):
+    """How many labelled examples the ledger has changed since that position."""
+    query = f"SELECT count(*) FROM examples WHERE label IS NOT NULL AND position > {position}"
+    return _read(folder, query)[0][0]
 
 
 def _read(folder, query):

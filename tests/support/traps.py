@@ -22,6 +22,8 @@ STAGES = {
     "scrub": "memory.folder.scrub:Scrub._rewrite",
     "index": "memory.index.upkeep:IndexUpkeep.step",
     "sweep": "models.learners.ridge.sweep_job:Sweeps.step",
+    "tune": "models.learners.tuning:Tuning.step",
+    "train": "models.learners.training:Training.step",
 }
 
 

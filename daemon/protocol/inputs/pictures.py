@@ -5,7 +5,10 @@ import contextlib
 import functools
 import io
 import re
-from collections.abc import Callable
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
@@ -18,6 +21,8 @@ from ...errors import RequestError
 _MAX_ASPECT = 4
 _THUMBNAIL_SIDE = 128
 _REDUCING_GAP = 2  # quick reductions stop at twice the final size, and a good filter does the rest
+_SMALL_PIXELS = 2_000_000
+_BYTES_PER_PIXEL = 20  # above the hungriest decoder, WebP's, which holds four copies of 4 bytes
 
 # Opened by class and not by `Image.open`, whose size limit is a global of the whole process.
 # A phone's multi-picture (MPO) file starts with an ordinary JPEG.
@@ -41,6 +46,41 @@ Fit = Callable[[int, int], tuple[Size, Size]]
 """From an image's width and height: the size of the central part to keep, and its new size."""
 
 
+class PixelBudget:
+    """A budget bounds the pixels that threads decode at once. They get room in order of arrival."""
+
+    def __init__(self, pixels: int) -> None:
+        self.pixels = self._free = pixels
+        self._waiting: deque[object] = deque()
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def reserve(self, pixels: int, urgent: bool = False) -> Iterator[None]:
+        """Wait for room. What exceeds the whole budget waits for all of it, and so runs alone."""
+        pixels, ticket = min(pixels, self.pixels), object()
+        with self._changed:
+            self._waiting.insert(0 if urgent else len(self._waiting), ticket)
+            try:
+                self._changed.wait_for(lambda: self._waiting[0] is ticket and pixels <= self._free)
+            finally:
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+            self._free -= pixels
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += pixels
+                self._changed.notify_all()
+
+
+# Of the whole process. Small images have their own, so that they do not queue behind large ones.
+_LARGE, _SMALL = PixelBudget(50_000_000), PixelBudget(8_000_000)
+# A large picture is then one block, which goes back to the system when it is freed. The allocator
+# would keep Pillow's usual blocks of 16 MiB, for each thread that has decoded.
+Image.core.set_block_size(2**28)  # type: ignore[attr-defined]
+
+
 def squeezed(side: int) -> Fit:
     """Fit all of the image into a square."""
     return lambda width, height: ((width, height), (side, side))
@@ -59,25 +99,38 @@ def reduced(side: int) -> Fit:
 
 
 def decode(content: bytes, fit: Fit, max_pixels: int | None = None) -> Image.Image:
-    """Decode the first frame as RGB. Anything wrong with the file is a RequestError."""
-    decoder = _decoder_for(content)
+    """Decode the first frame as RGB, once there is room. Any failure is a RequestError.
+
+    A stored image has no `max_pixels`. It goes first, since all answers wait for its reader.
+    """
+    decoder, urgent = _decoder_for(content), max_pixels is None
     try:
-        with decoder(io.BytesIO(content)) as image:
-            if max_pixels is not None and image.width * image.height > max_pixels:
-                raise RequestError(
-                    "too_large",
-                    f'"image" has {image.width:,} x {image.height:,} pixels; the limit is'
-                    f" {max_pixels:,} in all.",
-                )
-            image.verify()  # a PNG's checksums, which decoding does not read
-        with decoder(io.BytesIO(content)) as image:
-            return _picture(image, fit)
-    except RequestError:
-        raise
+        width, height = _size_in_header(decoder, content)
     except Exception as error:  # a damaged file can make a decoder raise nearly anything
-        raise RequestError(
-            "invalid_input", f'"image" is a damaged or truncated {decoder.format} file ({error}).'
-        ) from None
+        raise _damaged(decoder, str(error)) from None
+    pixels, has = width * height, f'"image" has {width:,} x {height:,} pixels'
+    if max_pixels is not None and pixels > max_pixels:
+        raise RequestError("too_large", f"{has}; the limit is {max_pixels:,} in all.")
+
+    budget = _SMALL if pixels <= _SMALL_PIXELS else _LARGE
+    with budget.reserve(pixels, urgent), contextlib.suppress(Exception):
+        return _read(decoder, content, (width, height), fit)
+    # The decoders of WebP and JPEG report a lack of memory as they do damage. So the image is tried
+    # again alone, and is called damaged only if the memory that it needs is to be had.
+    with _LARGE.reserve(_LARGE.pixels, urgent), _SMALL.reserve(_SMALL.pixels, urgent):
+        try:
+            return _read(decoder, content, (width, height), fit)
+        except MemoryError:
+            cause = None
+        except Exception as error:
+            cause = str(error)  # not the error, whose traceback would keep the pixels
+        if cause is not None and _can_allocate(pixels * _BYTES_PER_PIXEL):
+            raise _damaged(decoder, cause)
+    raise RequestError(
+        "overloaded",
+        f"{has}, and there is too little memory to decode them. Send a smaller image, or give"
+        " everlearn more memory.",
+    )
 
 
 def thumbnail(content: bytes) -> str:
@@ -105,6 +158,50 @@ def _decoder_for(content: bytes) -> type[ImageFile.ImageFile]:
         "invalid_input",
         '"image" is not the content of a PNG, JPEG or WebP file. A URL or a path is never opened.',
     )
+
+
+def _size_in_header(decoder: type[ImageFile.ImageFile], content: bytes) -> tuple[int, int]:
+    """Read the width and height. Opening a WebP or an animated PNG would allocate its pixels."""
+    if decoder is JpegImageFile:
+        return decoder(io.BytesIO(content)).size
+    match content[12:16]:
+        case b"IHDR":
+            return struct.unpack_from(">II", content, 16)
+        case b"VP8 ":
+            width, height = struct.unpack_from("<HH", content, 26)
+            return width % 2**14, height % 2**14
+        case b"VP8L":
+            (bits,) = struct.unpack_from("<I", content, 21)
+            return bits % 2**14 + 1, (bits >> 14) % 2**14 + 1
+        case b"VP8X":
+            bits = int.from_bytes(content[24:30], "little")
+            return bits % 2**24 + 1, (bits >> 24) + 1
+    raise ValueError("it has no header")
+
+
+def _read(
+    decoder: type[ImageFile.ImageFile], content: bytes, size: tuple[int, int], fit: Fit
+) -> Image.Image:
+    if decoder is PngImageFile:
+        decoder(io.BytesIO(content)).verify()  # the checksums, which decoding does not read
+    with decoder(io.BytesIO(content)) as image:
+        if image.size != size:
+            raise ValueError("its headers give two sizes")
+        return _picture(image, fit)
+
+
+def _damaged(decoder: type[ImageFile.ImageFile], cause: str) -> RequestError:
+    return RequestError(
+        "invalid_input", f'"image" is a damaged or truncated {decoder.format} file ({cause}).'
+    )
+
+
+def _can_allocate(size: int) -> bool:
+    try:
+        np.empty(size, np.uint8)  # never touched, so it takes no resident memory
+    except MemoryError:
+        return False
+    return True
 
 
 def _picture(image: ImageFile.ImageFile, fit: Fit) -> Image.Image:

@@ -27,7 +27,10 @@ def cli(daemon):
         return result
 
     for _ in range(2):  # the second time counts nothing twice
-        assert run("learn", TICKETS).stdout == "320 accepted, 0 rejected.\n"
+        assert (
+            run("learn", TICKETS).stdout
+            == "320 accepted, 0 rejected.\n320 labelled, 0 unlabelled, 0 held.\n"
+        )
     return run
 
 
@@ -59,7 +62,7 @@ def test_a_file_gets_one_reply_a_row_and_bad_rows_are_named_by_line(cli):
     ]
 
     result = cli("learn", "-", stdin='{"id": "x", "label": "a"}\n{"text": 5}\n', status=1)
-    assert result.stderr == 'Line 2: "text" must be a string.\n'
+    assert result.stderr.startswith('Line 2: "text" must be a string.\nA held label has no')
 
 
 def test_feedback_commands_reach_the_daemon_and_labels_stay_text(cli, daemon):

@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 from everlearn.daemon.files import FileError, objects, read_rows
+from everlearn.daemon.protocol.names import read_label
 
 TWO = [{"text": "a", "label": 1, "note": None}, {"text": "b\u2028c", "tags": [{"k": 1}]}]
 A, B = (json.dumps(message, ensure_ascii=False) for message in TWO)
@@ -133,3 +134,62 @@ def test_a_large_array_streams(tmp_path, indent):
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 2
     finally:
         tracemalloc.stop()
+
+
+def label_studio(text, **annotation):
+    """A task of Label Studio's JSON-MIN export."""
+    return {"text": text, "id": text, **annotation, "annotator": 1, "annotation_id": 11}
+
+
+@pytest.mark.parametrize("write", [json.dumps, lambda found: lines(*found)])
+@pytest.mark.parametrize("need_label", [False, True])
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ([{"doc_id": 1, "text": "a", "labels": ["x"]}, {"text": "b", "labels": []}], ["x", None]),
+        ([{"text": "a", "Labels": 0}, {"text": "b", "labels": None}], ["0", None]),
+        ([label_studio("a", sentiment="Good", lead_time=2.5), label_studio("b")], ["Good", None]),
+        ([{"text": "a", "category": "x", "labels": ["y"]}] * 2, ["x", "x"]),
+    ],
+)
+def test_a_labeling_tools_export_gives_its_labels(messages, write, need_label, content, labels):
+    found = messages(write(content), need_label=need_label)
+    assert [read_label(message, "label") for message in found] == labels
+
+
+@pytest.mark.parametrize(
+    ("message", "keys"),
+    [
+        ({"id": 1, "text": "a", "sentiment": "good"}, "'sentiment'. Name it"),
+        ({"vector": [1], "tag": "x", "source": "mail"}, "'tag', 'source'. Name it"),
+        ({"text": "a", "labels": ["x", "y"]}, "'labels'. Name it"),
+        ({"text": "a", "labels": [[0, 1, "PERSON"]]}, "'labels'. Name it"),
+        ({"text": "a", "labels": [{"name": "bug"}]}, "'labels'. Name it"),
+        ({"text": "a", "labels": ""}, "'labels'. Name it"),
+        (label_studio("a", mood="good", topic="soup"), "'mood', 'topic', "),
+    ],
+)
+def test_other_keys_are_sent_on_and_the_label_is_asked_for(messages, caplog, message, keys):
+    assert messages(lines(message, message)) == [message] * 2
+    (warning,) = caplog.messages
+    assert keys in warning
+    assert "--label-column ''" in warning
+    with pytest.raises(FileError, match="labels are needed"):
+        messages(lines(message), need_label=True)
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [
+        ({"id": 1, "text": "a", "subject": "u", "features": {"k": 1}, "confirmed": True}, {}),
+        ({"text": "a", "labels": ["x"]}, {"label": ""}),
+        (label_studio("a", sentiment="Good"), {"ignore_label": True}),
+        ({"context": "c", "question": "q", "title": "t"}, {}),
+        ({"op": "forget", "id": 1, "reason": "asked"}, {}),
+    ],
+)
+def test_objects_that_are_meant_to_have_no_label_pass_in_silence(
+    messages, caplog, message, options
+):
+    assert messages(lines(message), **options) == [message]
+    assert caplog.messages == []

@@ -21,7 +21,7 @@ from support.waiting import wait_for
 
 def test_it_gives_the_events_errors_and_warnings_of_the_daemons_own_parser(caplog):
     def shown(parsed):
-        return [e.args if isinstance(e, RequestError) else encode_event(e) for e in parsed]
+        return [e.args if isinstance(e, RequestError) else encode_event(e) for e in parsed.results]
 
     limits, fields = {"batch_size": 20}, {"label": "queue"}
     settings = load_settings(overrides={"encoder": VECTOR, "limits": limits, "fields": fields})
@@ -43,7 +43,7 @@ def test_it_gives_the_events_errors_and_warnings_of_the_daemons_own_parser(caplo
     assert [record.field for record in caplog.records] == ["color"]
     expected = parse_body(Parser.of(settings), body)
     assert shown(found[0]) == shown(found[1]) == shown(expected)
-    assert found[0][0].input.digest == expected[0].input.digest
+    assert found[0].results[0].input.digest == expected.results[0].input.digest
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

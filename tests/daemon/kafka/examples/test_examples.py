@@ -169,7 +169,10 @@ def test_learn_writes_a_file_straight_to_the_topic(daemon, topics, tmp_path):
     path.write_text("\n".join(map(json.dumps, [*clusters(30), {"label": "alone"}])))
     result = run_cli("learn", path, "--kafka", topics.address, **topics.settings)
 
-    assert (result.returncode, result.stdout) == (1, "30 accepted, 1 rejected.\n")
+    assert (result.returncode, result.stdout) == (
+        1,
+        "30 accepted, 1 rejected.\nWhat they change is not yet known.\n",
+    )
     assert "Line 31" in result.stderr
     assert labeled(daemon.start()) == 30
 
