@@ -1,6 +1,7 @@
 """`AsyncClient`: a daemon over HTTP, for asyncio."""
 
 import asyncio
+import copy
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from os import PathLike
@@ -20,6 +21,7 @@ from .client import (
     join_receipts,
     json_of,
     open_http,
+    prefix_of,
 )
 from .values import spell
 
@@ -32,6 +34,13 @@ class AsyncClient:
     ) -> None:
         self._timeout = timeout
         self._http = open_http(httpx.AsyncClient, url, token, timeout)
+        self._prefix = "/v1"
+
+    def model(self, name: str) -> "AsyncClient":
+        """Give the calls of one named model. They share this client, and close with it."""
+        view = copy.copy(self)
+        view._prefix = prefix_of(name)
+        return view
 
     async def learn(self, events: Message | Iterable[Message], *, wait: bool = False) -> Reply:
         """Apply events durably. Bad ones are listed under `rejected`; the rest are learned."""
@@ -45,11 +54,16 @@ class AsyncClient:
 
     async def predict(self, requests: Any, **options: Any) -> Reply | list[Reply]:
         """Answer a request or a text, or several. `options` are request fields for all of them."""
-        parts = await self._post("/v1/predict", requests_of(requests, options))
+        parts = await self._post("/predict", requests_of(requests, options))
         return answer_to(requests, [reply for part in parts.values() for reply in part])
 
     async def label(
-        self, example_id: str, label: str, *, confirmed: bool = False, wait: bool = False
+        self,
+        example_id: str,
+        label: str | list[str],
+        *,
+        confirmed: bool = False,
+        wait: bool = False,
     ) -> None:
         await self._send(wait, id=example_id, label=label, confirmed=confirmed or None)
 
@@ -68,18 +82,18 @@ class AsyncClient:
         await self._send(wait, op="retire", label=label)
 
     async def status(self) -> Reply:
-        return dict(await self._call("GET", "/v1/status"))
+        return dict(await self._call("GET", "/status"))
 
     async def labels(self) -> list[Reply]:
-        return list((await self._call("GET", "/v1/labels"))["labels"])
+        return list((await self._call("GET", "/labels"))["labels"])
 
     async def example(self, example_id: str) -> Reply | None:
         with allow_not_found():
-            return dict(await self._call("GET", "/v1/examples", params={"id": spell(example_id)}))
+            return dict(await self._call("GET", "/examples", params={"id": spell(example_id)}))
         return None
 
     async def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        return dict(await self._call("GET", "/v1/review", params={"limit": limit, "kind": kind}))
+        return dict(await self._call("GET", "/review", params={"limit": limit, "kind": kind}))
 
     async def settle(self) -> None:
         backoff = Backoff(self._timeout)
@@ -90,7 +104,7 @@ class AsyncClient:
         """Save the daemon's state to a file, which another thread writes. Returns its size."""
         from ..memory.folder.backup import save_backup
 
-        async with self._exchange("GET", "/v1/backup") as response:
+        async with self._exchange("GET", "/backup") as response:
             arriving, loop = response.aiter_bytes(), asyncio.get_running_loop()
 
             async def read() -> bytes:
@@ -130,7 +144,7 @@ class AsyncClient:
         backoff = Backoff(self._timeout)
         with connection_errors(self._http.base_url):
             while True:
-                async with self._http.stream(method, path, **options) as response:
+                async with self._http.stream(method, self._prefix + path, **options) as response:
                     if response.is_success:
                         yield response
                         return

@@ -62,9 +62,14 @@ class Calls(ABC):
         return answer_to(requests, self._predict(requests_of(requests, options)))
 
     def label(
-        self, example_id: str, label: str, *, confirmed: bool = False, wait: bool = False
+        self,
+        example_id: str,
+        label: str | list[str],
+        *,
+        confirmed: bool = False,
+        wait: bool = False,
     ) -> None:
-        """Give a late label, or correct one. Review does not doubt a `confirmed` label."""
+        """Give or correct a label, or all of an example's tags. Review trusts it if `confirmed`."""
         self._send({"id": example_id, "label": label, "confirmed": confirmed or None}, wait)
 
     def unlabel(self, example_id: str, *, wait: bool = False) -> None:

@@ -1,7 +1,9 @@
 """`Client`: a daemon over HTTP. `AsyncClient` uses the same functions."""
 
 import base64
+import copy
 import json
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ import orjson
 from more_itertools import constrained_batches
 
 from .calls import Calls, Message, Reply
-from .errors import EverlearnError, RequestError
+from .errors import NO_SUCH_MODEL, EverlearnError, RequestError
 from .values import is_gap, spell
 
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -39,6 +41,13 @@ class Client(Calls):
     ) -> None:
         self._timeout = timeout
         self._http = open_http(httpx.Client, url, token, timeout)
+        self._prefix = "/v1"
+
+    def model(self, name: str) -> "Client":
+        """Give the calls of one named model. They share this client, and close with it."""
+        view = copy.copy(self)
+        view._prefix = prefix_of(name)
+        return view
 
     def _learn(self, events: list[Message], wait: bool = False) -> Reply:
         path = examples_path(wait)
@@ -50,22 +59,22 @@ class Client(Calls):
         return self._learn(events, wait=True)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
-        parts = (self._call("POST", "/v1/predict", content=body) for _, body in batches(requests))
+        parts = (self._call("POST", "/predict", content=body) for _, body in batches(requests))
         return [reply for part in parts for reply in part]
 
     def status(self) -> Reply:
-        return dict(self._call("GET", "/v1/status"))
+        return dict(self._call("GET", "/status"))
 
     def labels(self) -> list[Reply]:
-        return list(self._call("GET", "/v1/labels")["labels"])
+        return list(self._call("GET", "/labels")["labels"])
 
     def example(self, example_id: str) -> Reply | None:
         with allow_not_found():
-            return dict(self._call("GET", "/v1/examples", params={"id": spell(example_id)}))
+            return dict(self._call("GET", "/examples", params={"id": spell(example_id)}))
         return None
 
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        return dict(self._call("GET", "/v1/review", params={"limit": limit, "kind": kind}))
+        return dict(self._call("GET", "/review", params={"limit": limit, "kind": kind}))
 
     def settle(self) -> None:
         """Wait until the daemon is idle. Under steady traffic that may be never."""
@@ -81,7 +90,7 @@ class Client(Calls):
 
     def backup_chunks(self) -> Iterator[bytes]:
         """Give a backup as it arrives, unchecked."""
-        with self._exchange("GET", "/v1/backup") as response:
+        with self._exchange("GET", "/backup") as response:
             yield from response.iter_bytes()
 
     def close(self) -> None:
@@ -98,7 +107,7 @@ class Client(Calls):
         backoff = Backoff(self._timeout)
         with connection_errors(self._http.base_url):
             while True:
-                with self._http.stream(method, path, **options) as response:
+                with self._http.stream(method, self._prefix + path, **options) as response:
                     if response.is_success:
                         yield response
                         return
@@ -155,7 +164,7 @@ def allow_not_found() -> Iterator[None]:
     try:
         yield
     except RequestError as error:
-        if error.code != "not_found":
+        if error.code != "not_found" or error.message == NO_SUCH_MODEL:
             raise
 
 
@@ -173,8 +182,14 @@ def _not_everlearn(response: httpx.Response, url: httpx.URL) -> EverlearnError:
     )
 
 
+def prefix_of(model: str) -> str:
+    if not re.fullmatch(r"[\w-]+", model, re.ASCII):
+        raise EverlearnError(f"{model[:80]!r} is not a model's name.")
+    return f"/v1/models/{model}"
+
+
 def examples_path(wait: bool) -> str:
-    return "/v1/examples?wait=true" if wait else "/v1/examples"
+    return "/examples?wait=true" if wait else "/examples"
 
 
 def join_receipts(by_first_index: dict[int, Reply]) -> Reply:
@@ -191,8 +206,18 @@ def join_receipts(by_first_index: dict[int, Reply]) -> Reply:
         "warnings": list(dict.fromkeys(warning for part in parts for warning in part["warnings"])),
     }
     if all("effects" in part for part in parts):
-        receipt["effects"] = {n: sum(part["effects"][n] for part in parts) for n in _EFFECTS}
+        receipt["effects"] = _summed([part["effects"] for part in parts])
+    if any("unmatched" in part for part in parts):
+        receipt["unmatched"] = sum(part["unmatched"] for part in parts)
+        if "effects" in receipt:
+            each = [part["models"] for part in parts]
+            names = dict.fromkeys(name for models in each for name in models)
+            receipt["models"] = {n: _summed([m[n] for m in each if n in m]) for n in names}
     return receipt
+
+
+def _summed(effects: list[Reply]) -> dict[str, int]:
+    return {name: sum(each[name] for each in effects) for name in _EFFECTS}
 
 
 def batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:

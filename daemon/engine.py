@@ -1,18 +1,26 @@
 """`Engine`: everlearn inside your own process."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from os import PathLike
 from typing import Any
 
+from more_itertools import roundrobin, sliced
+
 from ..memory.errors import ledger_errors
+from ..memory.folder.state_folder import LEDGER
 from ..memory.job import Need, run_steps
+from ..memory.ledger import Effects, Stamped
 from .calls import Calls, Message, Reply
-from .errors import EverlearnError
+from .errors import EverlearnError, invalid
 from .model.model import Model
+from .observe.status import summary_of
 from .protocol.event_batch import EventBatch, parse_events
 from .protocol.request_batch import RequestBatch
+from .protocol.shared_batch import SharedBatch
 from .protocol.slices import slices
 from .runtime.runtime import Runtime
 from .settings.loading import load_settings
@@ -20,6 +28,7 @@ from .values import spell
 
 # With no request to hold up, large slices are better: fewer commits, less padding.
 _SLICE_TOKENS = 16384
+_SHARED_REQUESTS = 1024  # at a time, so that their encodings are still cached for the next model
 
 
 class Engine(Calls):
@@ -44,45 +53,68 @@ class Engine(Calls):
         self._runtime: Runtime | None = Runtime(self._settings)
         self._is_closed = False
         self._lock = threading.Lock()
+        self._root, self._name = self, ""
+
+    def model(self, name: str) -> "Engine":
+        """Give the calls of one named model. They share this engine, and close with it."""
+        self._settings.of_model(name)
+        view = copy.copy(self)
+        view._name, view._runtime = name, None
+        return view
 
     @contextmanager
-    def _turn(self, need: Need | None = None) -> Iterator[Model]:
+    def _turn(self, need: Need | None = None) -> Iterator[Runtime]:
         """Take the lock, and first do the background work that the call needs."""
+        root = self._root
         with self._lock:
-            if self._is_closed:
+            if root._is_closed:
                 raise EverlearnError("The engine is closed.")
-            runtime = self._runtime = self._runtime or Runtime(self._settings)
+            runtime = root._runtime = root._runtime or Runtime(self._settings)
+            folder = self._settings.by_model.get(self._name, self._settings).state_dir
             try:
-                with ledger_errors(runtime.model.ledger.path):
+                with ledger_errors(folder / LEDGER):
                     runtime.scheduler.run_timers()
-                    runtime.model.backlog.finish(Need.LEARN)
+                    for model in runtime.models.values():
+                        model.backlog.finish(Need.LEARN)
                     if need:
                         runtime.scheduler.finish(need)
-                    yield runtime.model
+                    yield runtime
             except EverlearnError:
                 raise
-            except BaseException:  # as from Ctrl-C: the next call loads the model from the ledger
-                self._runtime = None
-                runtime.model.abandon()
+            except BaseException:  # as from Ctrl-C: the next call loads the models from the ledgers
+                root._runtime = None
+                for model in runtime.models.values():
+                    model.abandon()
                 raise
 
+    @contextmanager
+    def _model(self, need: Need | None = None) -> Iterator[Model]:
+        if self._settings.models and not self._name:
+            raise invalid("Name a model, as in engine.model(NAME).labels().")
+        with self._turn(need) as runtime:
+            yield runtime.models[self._name]
+
     def _learn(self, events: list[Message]) -> Reply:
-        with self._turn() as model:
-            assert self._runtime is not None
+        with self._turn() as runtime:
+            if runtime.router and not self._name:
+                shared = SharedBatch(runtime.router, events, runtime.clock)
+                is_exact = all(runtime.models[n].learner.unlearns_exactly for n in shared.events)
+                return shared.receipt({}, is_exact, _apply(runtime, shared.events))
+            model = runtime.models[self._name]
             batch = EventBatch(model.parser, parse_events(model.parser, events), model.clock)
-            effects = []
-            for part in slices(run_steps(model.restamper.restamp(batch.events)), _SLICE_TOKENS):
-                effects += model.apply(part)
-                self._runtime.scheduler.finish(Need.LEARN)
+            effects = _apply(runtime, {self._name: batch.events})[self._name]
             return batch.receipt((), model.learner.unlearns_exactly, effects)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
-        with self._turn(Need.PREDICT) as model:
-            batch = RequestBatch(model.parser, model.metrics, requests)
-            batch.fill(model.answer(batch.requests))
-            if events := batch.to_remember(model.clock.take(len(requests))):
-                model.apply(events)
-            return batch.finish()
+        with self._turn(Need.PREDICT) as runtime:
+            if (router := runtime.router) is None or self._name:
+                return _answer(runtime.models[self._name], requests)
+            replies: list[Reply] = []
+            for part in sliced(requests, _SHARED_REQUESTS):
+                asked = router.split(part)
+                answers = {n: _answer(runtime.models[n], [*r.values()]) for n, r in asked.items()}
+                replies += map(router.join, part, router.gather(len(part), asked, answers))
+            return replies
 
     def settle(self) -> None:
         """Do now what the daemon does in the background: tuning, sweeps, expiry and the scrub."""
@@ -90,24 +122,48 @@ class Engine(Calls):
             pass
 
     def status(self) -> Reply:
-        with self._turn() as model:
-            return model.status()
+        with self._turn() as runtime:
+            if self._name in runtime.models:
+                return runtime.models[self._name].status()
+            return summary_of({name: model.status() for name, model in runtime.models.items()})
 
     def labels(self) -> list[Reply]:
-        with self._turn() as model:
+        with self._model() as model:
             return model.quality.labels()
 
     def example(self, example_id: str) -> Reply | None:
-        with self._turn() as model:
+        with self._model() as model:
             return model.example(str(spell(example_id)))
 
     def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        with self._turn(Need.REVIEW) as model:
+        with self._model(Need.REVIEW) as model:
             return run_steps(model.review(limit, kind))
 
     def close(self) -> None:
         """Scrub what was erased, and release the state folder."""
+        root = self._root
         with self._lock:
-            runtime, self._runtime, self._is_closed = self._runtime, None, True
+            runtime, root._runtime, root._is_closed = root._runtime, None, True
             if runtime is not None:
                 runtime.close()
+
+
+def _apply(runtime: Runtime, events: dict[str, list[Stamped]]) -> dict[str, list[Effects]]:
+    """Apply each model's events. The models take turns, so that they share each encoding."""
+    effects: dict[str, list[Effects]] = {name: [] for name in events}
+    parts = []
+    for name, own in events.items():
+        restamped = run_steps(runtime.models[name].restamper.restamp(own))
+        parts.append(zip(repeat(name), slices(restamped, _SLICE_TOKENS)))
+    for name, part in roundrobin(*parts):
+        effects[name] += runtime.models[name].apply(part)
+        runtime.scheduler.finish(Need.LEARN)
+    return effects
+
+
+def _answer(model: Model, requests: list[Message]) -> list[Reply]:
+    batch = RequestBatch(model.parser, model.metrics, requests)
+    batch.fill(model.answer(batch.requests))
+    if events := batch.to_remember(model.clock.take(len(requests))):
+        model.apply(events)
+    return batch.finish()

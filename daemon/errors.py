@@ -6,6 +6,8 @@ from ..memory.errors import EverlearnError
 
 __all__ = ["EverlearnError", "RequestError", "SettingsError"]
 
+NO_SUCH_MODEL = "There is no such model. /v1/models lists them."
+
 
 class SettingsError(EverlearnError):
     """A setting is unknown, or has a value that cannot be used."""

@@ -1,11 +1,18 @@
 """One rule turns Python's values into ids and labels, and tables into messages, on every path."""
 
+import ast
 import numbers
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from typing import Any
 from uuid import UUID
+
+import orjson
+
+_LONGEST_LIST = 20_000  # characters of a cell that is read as a list of tags
 
 
 def is_gap(value: Any) -> bool:
@@ -35,6 +42,34 @@ def spell(value: Any) -> Any:
     return str(value) if isinstance(value, UUID) else value
 
 
+def split_tags(cell: str) -> list[Any]:
+    """Read a list in JSON or as pandas writes it, or split at the first separator that is there.
+
+    >>> [split_tags(cell) for cell in ("a, b", "late, lost; vip", "['a', 'b']", "[]", "[old] a")]
+    [['a', ' b'], ['late, lost', ' vip'], ['a', 'b'], [], ['[old] a']]
+    """
+    if (cell := cell.strip()).startswith("[") and len(cell) <= _LONGEST_LIST:
+        for read in (orjson.loads, _read_python_list):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if isinstance(listed := read(cell), list):
+                    return listed
+    return cell.split(next((each for each in "\n|;" if each in cell), ","))
+
+
+def _read_python_list(cell: str) -> Any:
+    # NumPy writes ['a' 'b'], which Python would read as one string.
+    return ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell))
+
+
+def class_name(place: Any, names: list[str]) -> Any:
+    """Give the name of a Hugging Face class, or of each in a list. One out of range has none."""
+    if isinstance(place := place.tolist() if hasattr(place, "tolist") else place, list):
+        return [class_name(each, names) for each in place]
+    if not isinstance(place, int):
+        return place
+    return names[place] if 0 <= place < len(names) else None
+
+
 def rows_of(table: Iterable[Any]) -> list[Any]:
     """Give the rows of a pandas, Arrow or Hugging Face table, or any other collection's items."""
     if hasattr(type(table), "cast_column") and hasattr(type(table), "features"):
@@ -50,15 +85,15 @@ def rows_of(table: Iterable[Any]) -> list[Any]:
 def _data_set_rows(data: Any) -> list[Any]:
     """Give a Hugging Face data set's rows, with classes by name and images as their files."""
     features = data.features or {}  # a stream may not know them
-    classes = {column: kind.names for column, kind in features.items() if hasattr(kind, "names")}
+    kinds = {column: getattr(kind, "feature", kind) for column, kind in features.items()}
+    classes = {column: kind.names for column, kind in kinds.items() if hasattr(kind, "names")}
     has_images = type(features.get("image")).__name__ == "Image"
     if has_images:
         data = data.cast_column("image", type(features["image"])(decode=False))
     rows = list(data)
     for row in rows:
         for column, names in classes.items():
-            if hasattr(place := row.get(column), "__index__"):
-                row[column] = names[int(place)] if 0 <= place < len(names) else None
+            row[column] = class_name(row.get(column), names)
         if has_images and isinstance(image := row.get("image"), dict):
             row["image"] = image["bytes"] or Path(image["path"]).read_bytes()
     return rows

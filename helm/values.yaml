@@ -20,6 +20,9 @@ auth:
   key: token
   # No token at all, for a cluster where something else guards the port.
   allowAnonymous: false
+  # Existing Secrets with the tokens of models under settings.models. Each opens that model alone.
+  #   acme-queue: {existingSecret: acme, key: token}
+  modelTokens: {}
 
 # Existing Secrets for Kafka. Set settings.kafka.security_protocol to match.
 kafka:

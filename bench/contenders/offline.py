@@ -65,10 +65,18 @@ class _Offline(Model):
 
 
 def _fit_svm(strength: float, seed: int, train: Part) -> Predict:
+    from sklearn.svm import LinearSVC
+
+    rows = fit_tfidf(train)
+    svm = LinearSVC(C=strength, random_state=seed).fit(rows(train), train.labels)
+    return lambda part: svm.predict(rows(part)).tolist()
+
+
+def fit_tfidf(train: Part) -> Callable[[Part], Any]:
+    """Give a function that turns examples into sparse rows of their terms and features."""
     from scipy.sparse import hstack
     from sklearn.feature_extraction import FeatureHasher
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.svm import LinearSVC
 
     vectorizers = [
         TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), sublinear_tf=True),
@@ -83,5 +91,4 @@ def _fit_svm(strength: float, seed: int, train: Part) -> Predict:
 
     for each in vectorizers:
         each.fit(train.inputs)
-    svm = LinearSVC(C=strength, random_state=seed).fit(rows(train), train.labels)
-    return lambda part: svm.predict(rows(part)).tolist()
+    return rows

@@ -17,14 +17,14 @@ def has_parts(folder: Path) -> bool:
     return any(folder.glob("train.*"))
 
 
-def read_folder(folder: Path) -> Dataset:
-    (kind, train), (other, test) = _read(folder, "train"), _read(folder, "test")
+def read_folder(folder: Path, task: str = "classify") -> Dataset:
+    (kind, train), (other, test) = _read(folder, "train", task), _read(folder, "test", task)
     if kind != other:
         raise DataError(f"{folder}: the train file has {kind} input, but the test file {other}.")
     return Dataset(folder.resolve().name, kind, train, test)
 
 
-def _read(folder: Path, name: str) -> tuple[str, Part]:
+def _read(folder: Path, name: str, task: str) -> tuple[str, Part]:
     paths = sorted(folder.glob(f"{name}.*"))
     if len(paths) != 1:
         found = ", ".join(path.name for path in paths) or "none"
@@ -32,18 +32,18 @@ def _read(folder: Path, name: str) -> tuple[str, Part]:
     if paths[0].suffix == ".npz":
         return "image", _arrays(paths[0])
     try:
-        return _rows(paths[0])
+        return _rows(paths[0], task)
     except FileError as error:
         if "-column" not in str(error):
             raise
         raise DataError(f"{error} Only `compare` has those flags: rename the column.") from error
 
 
-def _rows(path: Path) -> tuple[str, Part]:
+def _rows(path: Path, task: str) -> tuple[str, Part]:
     """Read a file's examples. A bad row is an error, as skipping it would change the measure."""
-    parser = Parser(None, LimitSettings())
+    parser = Parser(None, LimitSettings(), task=task)
     inputs, labels = [], []
-    for row in read_rows(path, need_label=True):
+    for row in read_rows(path, need_label=task != "tag"):
         try:
             value, label = labeled_example(parser, row)
         except RequestError as error:

@@ -28,6 +28,7 @@ class Part(StrEnum):
     GROWTH = "growth"
     IDLE = "idle"
     BOUNDS = "bounds"
+    MODELS = "models"
 
 
 def _size(text: str, least: int = 1) -> Any:
@@ -48,6 +49,7 @@ def speed(
     idle_seconds: Annotated[int, _size("How long the idle daemon is watched.")] = 20,
     megapixels: Annotated[int, _size("The size of the images of the part bounds.", 0)] = 48,
     renamed: Annotated[int, _size("How many examples the part bounds renames.", 0)] = 200_000,
+    small_models: Annotated[int, _size("How many models the part models adds.")] = 50,
     peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
     kafka: Annotated[
         str | None, Option(help="A broker to use, as HOST:PORT, in place of one started here.")
@@ -62,7 +64,7 @@ def speed(
     flags = {"device": device, "threads": threads}
     named = _named(pairs or []) | {name: value for name, value in flags.items() if value}
 
-    from . import bounds, growth, idle, latency, report, scale, text
+    from . import bounds, growth, idle, latency, models, report, scale, text
     from . import vectors as vector_part
     from .corpus import Corpus
     from .trial import Trial
@@ -76,6 +78,7 @@ def speed(
         Part.GROWTH: lambda: growth.measure(trial, Corpus(data, texts), most_texts),
         Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
         Part.BOUNDS: lambda: bounds.measure(trial, megapixels, renamed),
+        Part.MODELS: lambda: models.measure(trial, Corpus(data, texts), small_models),
     }
     terminal.say(report.describe(trial))
     results: dict[str, list[Figure]] = {}

@@ -4,18 +4,25 @@ import logging
 import threading
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from fastapi import FastAPI
 
+from ...memory.keys import Keys
+from ...memory.ledger import Input
+from ...models.device import choose_device, set_threads
 from ..errors import EverlearnError, SettingsError
 from ..http.operations import operations
 from ..http.server import Server
-from ..kafka.client import Clients, Watermarks, ensure_topics, spawn
+from ..kafka.client import Clients, Publisher, Watermarks, ensure_topics, spawn
+from ..kafka.dead_letters import DeadLetterFilter, Recent
 from ..kafka.encoding.worker import EncodeWorker
-from ..model.encoders import open_encoder
+from ..kafka.formats.reader import open_readers
+from ..model.encoders import Encoders
 from ..model.keys import KeyMaker
-from ..observe.metrics import Metrics
-from ..protocol.inputs import InputReader
+from ..observe.metrics import Metrics, ProcessMetrics
+from ..protocol.parser import Parser
+from ..protocol.routing import Router
 from ..runtime.process import tune_process
 from ..runtime.supervisor import Supervisor
 from ..settings import Settings
@@ -31,39 +38,38 @@ def encode(settings: Settings) -> None:
             "An encode worker needs EVERLEARN_KAFKA__BOOTSTRAP_SERVERS and"
             " EVERLEARN_KAFKA__ENCODED_TOPIC, set as for the replicas."
         )
-    reads, writes = [kafka.examples_topic], [kafka.encoded_topic, kafka.dead_letter_topic]
+    reads = [kafka.examples_topic]
+    writes = [*map(kafka.encoded_topic_of, settings.by_model), kafka.dead_letter_topic]
     clients = Clients(kafka)
-    with closing(Server(settings.http)) as server:
+    with closing(Server(settings.http)) as server, closing(Publisher(clients)) as publisher:
         log.info("Loading.")
-        encoder = open_encoder(settings)
-        tune_process()
-        metrics, supervisor = _metrics(), Supervisor(server.stop)
+        metrics, supervisor = ProcessMetrics(settings.models), Supervisor(server.stop)
+        for each in {metrics, *map(metrics.of, settings.models)}:
+            _keep_a_workers_own(each)
         metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
         watermarks = Watermarks(clients, reads, metrics)
-        kind = InputReader(settings.encoder, settings.limits).kind
-        identity, keys = (
-            encoder.description["identity"],
-            KeyMaker(encoder, metrics, kind).of_examples,
-        )
-        worker = EncodeWorker(settings, identity, keys, metrics, watermarks, clients)
+        workers, encoders = _open_workers(settings, metrics, watermarks, clients, publisher)
+        tune_process()
         threads: list[threading.Thread] = []
 
         def run() -> None:
             clients.retry(partial(ensure_topics, clients, reads, writes), starting=True)
             threads.append(spawn(supervisor, "kafka-watermarks", watermarks.run))
-            worker.run()
+            threads.extend(spawn(supervisor, "kafka-encode", worker.run) for worker in workers[1:])
+            workers[0].run()
 
         def unhealthy() -> str | None:
             return supervisor.problem(settings.http.stuck_after + kafka.longest_wait)
 
         def unready() -> str | None:
-            return unhealthy() if worker.joined else "The worker has not yet joined its group."
+            joined = all(worker.joined for worker in workers)
+            return unhealthy() if joined else "The worker has not yet joined its group."
 
         app = FastAPI(openapi_url=None)
-        app.include_router(operations(unhealthy, unready, metrics.registry))
+        app.include_router(operations(unhealthy, unready, lambda _: metrics.exposition()))
         url = server.listen(app)
         threads.append(spawn(supervisor, "kafka-encode", run))
-        log.info("Serving.", extra={"url": url, "encoder": dict(encoder.description)})
+        log.info("Serving.", extra={"url": url, "encoder": encoders.get("", encoders)})
         try:
             server.run()
         finally:
@@ -75,9 +81,37 @@ def encode(settings: Settings) -> None:
     log.info("Stopped.")
 
 
-def _metrics() -> Metrics:
-    """Make only a worker's metrics: other zeros would spoil a dashboard's minimum of replicas."""
-    metrics = Metrics()
+def _open_workers(
+    settings: Settings,
+    metrics: ProcessMetrics,
+    watermarks: Watermarks,
+    clients: Clients,
+    publisher: Publisher,
+) -> tuple[list[EncodeWorker], dict[str, Any]]:
+    """Make a worker for each model, and give the descriptions of their encoders."""
+    set_threads(settings.threads)
+    encoders, turn = Encoders(choose_device(settings.device).torch), threading.Lock()
+    parsers = {name: Parser.of(own) for name, own in settings.by_model.items()}
+    router = Router(settings, parsers) if settings.models else None
+    readers = open_readers(settings, parsers, router, clients, metrics)
+    workers, descriptions, recent = [], {}, Recent() if router else None
+
+    def make_keys(maker: KeyMaker, inputs: list[Input]) -> Keys:
+        with turn:
+            return maker.of_examples(inputs)
+
+    for name, own in settings.by_model.items():
+        encoder, counts = encoders.open(own.encoder), metrics.of(name)
+        descriptions[name] = dict(encoder.description)
+        keys = partial(make_keys, KeyMaker(encoder, counts, parsers[name].inputs.kind))
+        record_filter = DeadLetterFilter(own.kafka, readers[name], counts, publisher, recent)
+        parts = counts, watermarks, clients, publisher, record_filter
+        workers.append(EncodeWorker(name, own, encoder.description["identity"], keys, *parts))
+    return workers, descriptions
+
+
+def _keep_a_workers_own(metrics: Metrics) -> None:
+    """Drop the other metrics: their zeros would spoil a dashboard's minimum of replicas."""
     kept = [metrics.events, metrics.errors, metrics.dead_letters, metrics.stage_duration]
     kept += [metrics.truncated, metrics.lag, metrics.kafka_up, metrics.kafka_blocked]
     for metric in vars(metrics).values():
@@ -87,4 +121,3 @@ def _metrics() -> Metrics:
     for kind in ("labeled", "unlabeled", "label"):
         metrics.events.labels(kind, "encoded")
     metrics.events.labels("invalid", "rejected")
-    return metrics

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, closing
 
+from ...memory.ledger import Kind
 from ..errors import EverlearnError, SettingsError
 from ..http.app import create_app
 from ..http.server import Server
@@ -12,14 +13,14 @@ from ..runtime.process import tune_process
 from ..runtime.runtime import Runtime
 from ..runtime.supervisor import Supervisor
 from ..runtime.worker import Worker
-from ..settings import HttpSettings, Settings, is_loopback
+from ..settings import Settings, is_loopback
 
 log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
     """Run the daemon until SIGTERM or SIGINT. Raise `EverlearnError` if it fails."""
-    _check_exposure(settings.http)
+    _check_exposure(settings)
     with ExitStack() as running:
         server = running.enter_context(closing(Server(settings.http)))
         log.info("Loading.", extra={"state_dir": str(settings.state_dir)})
@@ -36,20 +37,22 @@ def serve(settings: Settings) -> None:
         if kafka:
             kafka.start()
             running.callback(kafka.stop)
-        counts = runtime.model.label_counts
-        log.info(
-            "Serving.", extra={"url": url, "labels": len(counts), "labeled": sum(counts.values())}
-        )
+        models = runtime.models.values()
+        counts = {"labels": sum(len(model.label_counts) for model in models)}
+        counts["labeled"] = sum(model.ledger.counts[Kind.LABELED] for model in models)
+        log.info("Serving.", extra={"url": url, **counts})
         server.run()
     if supervisor.failure:
         raise EverlearnError(supervisor.failure)
     log.info("Stopped.")
 
 
-def _check_exposure(settings: HttpSettings) -> None:
-    if not (settings.token or settings.allow_anonymous or is_loopback(settings.host)):
+def _check_exposure(settings: Settings) -> None:
+    http = settings.http
+    has_tokens = http.token or all(model.http.token for model in settings.by_model.values())
+    if not (has_tokens or http.allow_anonymous or is_loopback(http.host)):
         raise SettingsError(
-            f"On {settings.host}, anyone on the network could read, change and erase examples. Set"
+            f"On {http.host}, anyone on the network could read, change and erase examples. Set"
             " EVERLEARN_HTTP__TOKEN, or EVERLEARN_HTTP__ALLOW_ANONYMOUS=true if something else"
             " guards the port."
         )

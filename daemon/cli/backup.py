@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from ..client import DEFAULT_URL, Client
-from ..errors import EverlearnError
-from ..terminal import print_json, say
+from ..client import DEFAULT_URL
+from ..errors import NO_SUCH_MODEL, EverlearnError, RequestError
+from ..terminal import print_json, say, warn
 from . import options
 
 _WAIT_SECONDS = 3600  # a large ledger is copied before its first byte is sent, maybe for others too
@@ -18,10 +18,11 @@ def backup(
     file: Annotated[Path, Argument(help="The tar file to write.")],
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
 ) -> None:
     """Save a running daemon's state to a file."""
-    with Client(url, token, _WAIT_SECONDS) as client:
+    with options.connect(url, token, model_name, _WAIT_SECONDS) as client:
         size = client.backup(file)
     if as_json:
         print_json({"file": str(file), "bytes": size})
@@ -39,6 +40,7 @@ def restore(
     config: options.Config = None,
     state_dir: options.StateDir = None,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     pairs: options.Set = None,
 ) -> None:
     """Fill an empty state folder from a backup, or from another replica."""
@@ -46,18 +48,43 @@ def restore(
     from ...memory.folder.state_folder import has_state
 
     settings = options.settings_from(config, pairs, {"state_dir": state_dir})
-    if if_empty and has_state(settings.state_dir):
-        say(f"{settings.state_dir} holds state already, so nothing was restored.")
+    folders = {name: own.state_dir for name, own in settings.by_model.items()}
+    if model_name is not None:
+        own = settings.of_model(model_name) if settings.models else settings
+        folders = {model_name: own.state_dir}
+    for name, folder in list(folders.items()):
+        if if_empty and has_state(folder):
+            say(f"{folder} holds state already, so nothing was restored.")
+            del folders[name]
+    if not folders:
         return
     if token is None and settings.http.token:
         token = settings.http.token.get_secret_value()
     if source.lower().startswith(("http://", "https://")):
         url = source.rstrip("/").removesuffix("/v1/backup")
-        with Client(url, token, _WAIT_SECONDS) as client:
-            restore_backup(client.backup_chunks(), settings.state_dir)
+        restored = [name for name in folders if _fetch(url, token, name, folders[name])]
     else:
-        restore_backup(_read(Path(source)), settings.state_dir)
-    say(f"Restored the state to {settings.state_dir}.")
+        restored = restore_backup(_read(Path(source)), folders, model_name or "")
+    for name, folder in folders.items():
+        if name in restored:
+            say(f"Restored the state to {folder}.")
+        else:
+            warn(f"The source has no model {name}, so {folder} stays empty.")
+    if not (restored or if_empty):
+        raise Exit(1)
+
+
+def _fetch(url: str, token: str | None, name: str, folder: Path) -> bool:
+    """Restore a model from a running daemon. Say False if that has no such model."""
+    from ...memory.folder.backup import restore_backup
+
+    try:
+        with options.connect(url, token, name or None, _WAIT_SECONDS) as client:
+            return bool(restore_backup(client.backup_chunks(), {name: folder}, name))
+    except RequestError as error:
+        if error.message != NO_SUCH_MODEL:
+            raise
+        return False
 
 
 def _read(path: Path) -> Iterator[bytes]:

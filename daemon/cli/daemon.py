@@ -119,16 +119,29 @@ def rebuild(
     model: options.Model = None,
     dimensions: options.Dimensions = None,
     learner: options.Learner = None,
+    model_name: options.ModelName = None,
     pairs: options.Set = None,
 ) -> None:
     """Learn a stopped daemon's examples afresh, with the encoder and learner that are set."""
-    flags = {"state_dir": state_dir, **model_flags(encoder, model, dimensions, learner)}
-    settings = settings_from(config, pairs, flags)
+    from ..settings.models import FOLDER
+
+    table = f"models.{model_name}." if model_name else ""
+    flags = {table + k: v for k, v in model_flags(encoder, model, dimensions, learner).items()}
+    if model_name is not None:
+        settings_from(config, pairs, {}).of_model(model_name)
+    settings = settings_from(config, pairs, flags | {"state_dir": state_dir})
+    targets = {name: target / FOLDER / name if name else target for name in settings.by_model}
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that it cleans up
 
     from ..app.rebuild import rebuild as run
 
+    count = 0
     with progress_bar() as bar:
         task = bar.add_task("Rebuilding", total=None)
-        count = run(settings, target, lambda done, n: bar.update(task, completed=done, total=n))
-    say(f"Rebuilt {count:,} examples in {target}. Serve that folder with the same settings.")
+        for name, folder in ({model_name: target} if model_name else targets).items():
+            own = settings.by_model[name]
+            count += run(own, folder, lambda done, n: bar.update(task, completed=done, total=n))
+    then = (
+        f"Make that the state_dir of {model_name}, and serve" if model_name else "Serve that folder"
+    )
+    say(f"Rebuilt {count:,} examples in {target}. {then} with the same settings.")

@@ -22,18 +22,18 @@ _IF_NONE = {
 
 def label(
     example_id: Id,
-    label: str,
+    label: Annotated[str, Argument(help="For tags, all of them with commas, or [] for none.")],
     confirmed: Annotated[bool, Option(help="Stop review from doubting the label.")] = False,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
     wait: options.Wait = True,
 ) -> None:
     """Give an example its label, or correct it."""
     _send(
         [{"id": example_id, "label": label, "confirmed": confirmed or None}],
-        url,
-        token,
+        options.connect(url, token, model_name),
         as_json,
         wait,
     )
@@ -43,11 +43,17 @@ def unlabel(
     example_id: Id,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
     wait: options.Wait = True,
 ) -> None:
     """Take an example's label back. The example stays."""
-    _send([{"op": "unlabel", "id": example_id}], url, token, as_json, wait)
+    _send(
+        [{"op": "unlabel", "id": example_id}],
+        options.connect(url, token, model_name),
+        as_json,
+        wait,
+    )
 
 
 def rename(
@@ -55,22 +61,31 @@ def rename(
     to: str,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
     wait: options.Wait = True,
 ) -> None:
     """Rename a label, merging it into the other if that exists."""
-    _send([{"op": "rename", "label": label, "to": to}], url, token, as_json, wait)
+    _send(
+        [{"op": "rename", "label": label, "to": to}],
+        options.connect(url, token, model_name),
+        as_json,
+        wait,
+    )
 
 
 def retire(
     label: str,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
     wait: options.Wait = True,
 ) -> None:
     """Take a label off all its examples, which stay."""
-    _send([{"op": "retire", "label": label}], url, token, as_json, wait)
+    _send(
+        [{"op": "retire", "label": label}], options.connect(url, token, model_name), as_json, wait
+    )
 
 
 def forget(
@@ -79,6 +94,7 @@ def forget(
     subject: Annotated[list[str] | None, Option(help="Erase all of a subject's examples.")] = None,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
     wait: options.Wait = True,
 ) -> None:
@@ -87,13 +103,11 @@ def forget(
     events += [{"op": "forget", "subject": each} for each in subject or []]
     if not events:
         raise BadParameter("give ids or --subject")
-    _send(events, url, token, as_json, wait)
+    _send(events, options.connect(url, token, model_name), as_json, wait)
 
 
-def _send(
-    events: list[dict[str, Any]], url: str, token: str | None, as_json: bool, wait: bool
-) -> None:
-    with Client(url, token) as client:
+def _send(events: list[dict[str, Any]], client: Client, as_json: bool, wait: bool) -> None:
+    with client:
         receipt = client.learn(events, wait=wait)
     if as_json:
         print_json(receipt)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 from ...memory.ledger import EFFECTS
 from ..calls import Reply
-from ..client import DEFAULT_URL, Client
+from ..client import DEFAULT_URL
 from ..errors import EverlearnError, RequestError
 from ..files import Columns, Row, read_rows
 from ..terminal import print_json, progress_bar, say, warn
@@ -36,6 +37,7 @@ def learn(
     ],
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     kafka: Annotated[
         str | None, Option(help="Write to the examples topic at HOST:PORT, not to the daemon.")
     ] = None,
@@ -58,9 +60,9 @@ def learn(
     total: Reply = {"accepted": 0, "rejected": [], "warnings": [], "effects": effects}
     with ExitStack() as stack:
         if kafka:
-            send: Send = _to_kafka(stack, kafka, config)
+            send: Send = _to_kafka(stack, kafka, config, model_name)
         else:
-            client = stack.enter_context(Client(url, token))
+            client = stack.enter_context(options.connect(url, token, model_name))
 
             def send(messages: list[dict[str, Any]]) -> Reply:
                 return client.learn(messages, wait=wait and "effects" in total)
@@ -134,23 +136,42 @@ def _report(total: Reply, as_json: bool) -> None:
     tell_effects(total, ("labeled", "unlabeled", "held"))
 
 
-def _to_kafka(stack: ExitStack, servers: str, config: Path | None) -> Send:
+def _to_kafka(stack: ExitStack, servers: str, config: Path | None, model_name: str | None) -> Send:
     from ...memory.ledger import Clock
-    from ..kafka.client import FAILURES, BrokerError, Clients, Publisher, ensure_topics
+    from ..kafka.client import (
+        FAILURES,
+        BrokerError,
+        Clients,
+        Publisher,
+        ensure_topics,
+        message_record,
+    )
     from ..protocol.event_batch import EventBatch, parse_events
     from ..protocol.parser import Parser
+    from ..protocol.routing import Router
+    from ..protocol.shared_batch import SharedBatch
 
     settings = options.settings_from(config, None, {"kafka.bootstrap_servers": servers})
+    if model_name is not None:
+        settings.of_model(model_name)
     clients = Clients(settings.kafka)
     try:
         ensure_topics(clients, reads=[], writes=[settings.kafka.writes_topic])
     except FAILURES as error:
         raise BrokerError(clients.explain(error, "Write")) from error
     publisher = stack.enter_context(closing(Publisher(clients)))
-    parser, clock = Parser(None, settings.limits, settings.fields), Clock()
+    parsers = {n: Parser(None, s.limits, s.fields, s.task) for n, s in settings.by_model.items()}
+    clock, topic = Clock(), settings.kafka.writes_topic
 
     def send(messages: list[dict[str, Any]]) -> Reply:
+        parser = parsers[model_name or ""]
         batch = EventBatch(parser, parse_events(parser, messages), clock)
-        return batch.receipt(publisher.send_events(batch.events))
+        return batch.receipt(publisher.send_events(batch.events, model_name or ""))
 
-    return send
+    def send_to_all(router: Router, messages: list[dict[str, Any]]) -> Reply:
+        batch = SharedBatch(router, messages, clock)
+        records = [message_record(topic, batch.stamps[row], m) for row, m in batch.sound.items()]
+        failures = dict(zip(batch.sound, publisher.send_in_order(records), strict=True))
+        return batch.receipt(failures, True, None)
+
+    return send if model_name or "" in parsers else partial(send_to_all, Router(settings, parsers))

@@ -6,12 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from ..client import Client
+
 if TYPE_CHECKING:
     from ..settings import Settings
 
 Url = Annotated[str, Option(envvar="EVERLEARN_URL", help="Where the daemon listens.")]
 Token = Annotated[
     str | None, Option(envvar="EVERLEARN_HTTP__TOKEN", help="The daemon's bearer token.")
+]
+ModelName = Annotated[
+    str | None, Option(envvar="EVERLEARN_MODEL_NAME", help="One of the daemon's named models.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, Option(help="With Kafka, wait until the daemon has applied the events.")]
@@ -38,6 +43,11 @@ FeatureColumns = Annotated[
     list[str] | None,
     Option(help="A column to learn from beside the input. Repeat it.", rich_help_panel="Columns"),
 ]
+
+
+def connect(url: str, token: str | None, model_name: str | None, timeout: float = 120) -> Client:
+    client = Client(url, token, timeout)
+    return client if model_name is None else client.model(model_name)
 
 
 def settings_from(

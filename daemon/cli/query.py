@@ -14,6 +14,8 @@ from ..terminal import out, percent, print_json, say, table, warn
 from . import options
 from .learn import batches, spoils_one_row
 
+_MODEL_COLUMNS = ["model", "task", "labelled", "unlabelled", "labels", "lag", "state"]
+
 
 def predict(
     texts: Annotated[list[str] | None, Argument(help="Texts to classify.")] = None,
@@ -33,6 +35,7 @@ def predict(
     subject: Annotated[str | None, Option(help="Whose data a remembered input is.")] = None,
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
     text_column: options.TextColumns = None,
     feature_column: options.FeatureColumns = None,
@@ -57,10 +60,12 @@ def predict(
     shared: Reply = {"top_k": top_k, "explain": explain, "adapt": adapt}
     shared |= {"remember": remember, "subject": subject}
     failed = False
-    with Client(url, token) as client:
+    with options.connect(url, token, model_name) as client:
         for batch in batches(rows):
             for row, reply in zip(batch, _ask(client, batch, shared), strict=True):
-                failed |= "error" in reply
+                failed |= any(
+                    "error" in each for each in (reply, *reply.get("models", {}).values())
+                )
                 if as_json:
                     print_json(reply)
                 elif "error" in reply:
@@ -74,7 +79,7 @@ def predict(
 
 def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]:
     sound = [
-        {k: v for k, v in row.fields.items() if k not in ("label", "answer")}
+        {k: v for k, v in row.fields.items() if k not in ("label", "labels", "answer")}
         for row in rows
         if not row.error
     ]
@@ -92,6 +97,15 @@ def _ask(client: Client, rows: list[Row], shared: dict[str, Any]) -> list[Reply]
 
 def _show(client: Client, reply: Reply, name: str | None) -> None:
     prefix = f"{name}: " if name else ""
+    if "models" in reply:
+        if not reply["models"]:
+            say(f"{prefix}no model matches it")
+        for model, own in reply["models"].items():
+            if "error" in own:
+                warn(f"{prefix}{model}: {own['error']['message']}")
+            else:
+                _show(client.model(model), own, prefix + model)
+        return
     cut = "  (the text was cut to the model's length)" if reply.get("truncated") else ""
     if "answer" in reply:
         answer = reply["answer"]
@@ -101,29 +115,39 @@ def _show(client: Client, reply: Reply, name: str | None) -> None:
             question = (client.example(neighbor["id"]) or {}).get("question", "")[:100]
             say(f"  near {neighbor['similarity']:.2f}  {neighbor['id']}  {question}")
         return
-    if reply["label"] is None:
+    if not reply["scores"]:
         say(f"{prefix}nothing is learned yet")
         return
     note = "  (abstains: this is unlike anything learned)" if reply["abstain"] else ""
-    say(f"{prefix}{reply['label']}  {percent(reply['confidence'])}{note}{cut}")
-    for score in [] if name else reply["scores"][1:]:
+    say(f"{prefix}{_label_of(reply)}  {percent(reply['confidence'])}{note}{cut}")
+    for score in (
+        [] if name else reply["scores"][len(reply["labels"]) if "labels" in reply else 1 :]
+    ):
         say(f"  or {score['label']}  {percent(score['probability'])}")
     reasons = [each["word"] for each in reply.get("words", [])]
     if reasons := reasons + [f"{f['name']}={f['value']}" for f in reply.get("features", [])]:
         say(f"  because of  {', '.join(reasons)}")
     for neighbor in reply.get("neighbors", []):
         text = (client.example(neighbor["id"]) or {}).get("text", "")[:100]
-        say(f"  near {neighbor['similarity']:.2f}  {neighbor['label']}  {neighbor['id']}  {text}")
+        say(f"  near {neighbor['similarity']:.2f}  {_label_of(neighbor)}  {neighbor['id']}  {text}")
 
 
 def status(
-    url: options.Url = DEFAULT_URL, token: options.Token = None, as_json: options.Json = False
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show what the daemon holds, and whether it has caught up."""
-    with Client(url, token) as client:
+    with options.connect(url, token, model_name) as client:
         found = client.status()
     if as_json:
         print_json(found)
+        return
+    if "models" in found:
+        out.print(table(_MODEL_COLUMNS, [_model_row(*each) for each in found["models"].items()]))
+        for problem in found["kafka_errors"]:
+            warn(problem)
         return
     encoder = found["encoder"]
     rows = [
@@ -141,11 +165,20 @@ def status(
     out.print(table(["", ""], rows))
 
 
+def _model_row(name: str, status: Reply) -> list[object]:
+    state = "idle" if status["idle"] else "busy" if status["ready"] else "not ready"
+    lag = "" if status["lag"] is None else status["lag"]
+    return [name, status["task"], *status["examples"].values(), status["labels"], lag, state]
+
+
 def labels(
-    url: options.Url = DEFAULT_URL, token: options.Token = None, as_json: options.Json = False
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the labels, with their examples and live accuracy."""
-    with Client(url, token) as client:
+    with options.connect(url, token, model_name) as client:
         found = client.labels()
     if as_json:
         print_json({"labels": found})
@@ -159,10 +192,11 @@ def review(
     kind: Annotated[str, Option(help="all, unlabeled or suspect.")] = "all",
     url: options.Url = DEFAULT_URL,
     token: options.Token = None,
+    model_name: options.ModelName = None,
     as_json: options.Json = False,
 ) -> None:
     """List the examples to label next, and the labels that look wrong."""
-    with Client(url, token) as client:
+    with options.connect(url, token, model_name) as client:
         found = client.review(limit, kind)
     if as_json:
         print_json(found)
@@ -171,12 +205,21 @@ def review(
         ("unlabeled", "To label next", "reason"),
         ("suspect", "Labels that look wrong", "label"),
     ):
-        rows = [(i["id"], i[detail], _guess(i), i.get("text", "")[:200]) for i in found[name]]
+        rows = [
+            (i["id"], i.get("reason") or _label_of(i), _guess(i), i.get("text", "")[:200])
+            for i in found[name]
+        ]
         if kind in ("all", name):
             out.print(
                 table(["id", detail, "guess", "text"], rows, title) if rows else f"{title}: none"
             )
 
 
+def _label_of(item: Reply) -> str:
+    return str(item["label"]) if "label" in item else ", ".join(item["labels"]) or "(no tags)"
+
+
 def _guess(item: Reply) -> str:
+    if "suggested" in item:
+        return _label_of({"labels": item["suggested"]})
     return next((score["label"] for score in item["scores"]), "")

@@ -19,6 +19,7 @@ _SYNONYMS = {
     "text": ("message", "sentence", "utterance", "body"),
     "label": ("category", "intent", "class"),
 }
+TAG_COLUMNS = ("labels", "tags")  # read only from a table with no other column of labels
 _OPTIONS = ("confirmed", "remembered", "top k", "adapt", "explain", "remember")  # of messages
 # What Label Studio's short export has beside a task's data and its annotation.
 _LABEL_STUDIO = {"annotation id", "annotator", "created at", "updated at", "lead time", "agreement"}
@@ -85,8 +86,14 @@ class Selection:
                     header[places.pop("subject")],
                 )
         self._require_input(header, places)
+        lacks_label = (
+            places.keys().isdisjoint(("label", "answer", "op")) and "label" not in self.chosen
+        )
+        tags = [p for p, n in enumerate(header) if normalize(n) in TAG_COLUMNS]
+        if lacks_label and len(tags) == 1 and tags[0] not in places.values():
+            return places | {"labels": tags[0]}
         self._require_label(header, places)
-        if places.keys().isdisjoint(("label", "answer", "op")) and "label" not in self.chosen:
+        if lacks_label:
             # A nameless first column is a row number; a nameless later one could be anything.
             unused = [
                 name
@@ -119,7 +126,7 @@ class Selection:
             if (key := _exported_label(unused)) and holds_labels(key):
                 log.warning("The labels are read from %r. --label-column names another key.", key)
                 places["label"] = keys.index(key)
-            elif not self.need_label:
+            elif not (self.need_label or "labels" in unused):  # which the daemon speaks of itself
                 # Unlike a table's columns, the keys are sent on, and the daemon may read one.
                 log.warning("The rows are sent without labels: %s", _ask_for_label(unused))
         self._require_label(keys, places)

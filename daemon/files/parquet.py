@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
+from ..values import class_name
 from .columns import Selection
 from .rows import FileError, Row
 from .tables import Table, is_blank, number_text
@@ -34,14 +35,15 @@ def _rows(file: Any, selection: Selection) -> Iterator[Row]:
     header = file.schema_arrow.names
     names = {field: header[place] for field, place in selection.match_table(header).items()}
     table = Table(list(names.values()), {field: place for place, field in enumerate(names)})
-    classes = _class_names(file, names.get("label"))
+    labels = names.get("label") or names.get("labels")
+    classes = _class_names(file, labels)
     total = file.metadata.num_rows
     number = 0
     for batch in file.iter_batches(_BATCH_ROWS, columns=list(set(table.names)), use_threads=False):
         for values in batch.to_pylist():
             number += 1
-            if classes and isinstance(place := values[names["label"]], int):
-                values[names["label"]] = classes[place] if 0 <= place < len(classes) else None
+            if classes:
+                values[labels] = class_name(values[labels], classes)
             cells = [_cell(field, values[name]) for field, name in names.items()]
             if not all(map(is_blank, cells)):
                 yield table.row(number, cells, number / max(total, number))
@@ -51,8 +53,9 @@ def _class_names(file: Any, column: str | None) -> list[str]:
     """Give the names that a Hugging Face data set has for a column's numbers, if any."""
     try:
         about = orjson.loads((file.schema_arrow.metadata or {})[b"huggingface"])
-        return list(about["info"]["features"][column]["names"])
-    except (KeyError, TypeError, ValueError):
+        kind = about["info"]["features"][column]
+        return list(kind.get("feature", kind)["names"])  # a list of classes has them one level in
+    except (AttributeError, KeyError, TypeError, ValueError):
         return []
 
 

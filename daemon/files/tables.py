@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from ..values import split_tags
 from .columns import Selection, normalize
 from .decoding import BAD_BYTES, has_bad_bytes
 from .rows import Row
@@ -112,7 +113,8 @@ class Table:
                 value = _value(field, cells[place])
                 if isinstance(value, Unreadable):
                     return Row(line, {}, value.reason, progress)
-                fields[field] = value
+                # Under this name one tag is also a label, and several are refused as one.
+                fields["label" if field == "labels" else field] = value
         return Row(line, fields, None, progress)
 
 
@@ -121,9 +123,11 @@ def _value(field: str, cell: Any) -> Any:
         return cell
     if has_bad_bytes(cell):
         return Unreadable(BAD_BYTES)
-    if field == "label" and _CHOICES.match(cell):
+    if field in ("label", "labels") and _CHOICES.match(cell):
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(cell)["choices"]
+    if field == "labels":
+        return split_tags(cell)
     if field not in ("vector", "features"):
         return cell
     try:

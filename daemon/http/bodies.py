@@ -19,19 +19,18 @@ class Bodies:
     Only bytes that have come count, so a slow caller cannot hold room that it does not use.
     """
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._room = _LARGEST_AT_ONCE * limit
+    def __init__(self, largest: int) -> None:
+        self._room = _LARGEST_AT_ONCE * largest
 
     @asynccontextmanager
-    async def read(self, request: Request) -> AsyncIterator[bytes]:
+    async def read(self, request: Request, limit: int) -> AsyncIterator[bytes]:
         declared = int(request.headers.get("content-length", 0))
-        self._check(declared, declared)
+        self._check(declared, declared, limit)
         parts, size, more = [], 0, True
         try:
             while more:
                 chunk, more = await _receive(request)
-                self._check(size + len(chunk), len(chunk))
+                self._check(size + len(chunk), len(chunk), limit)
                 parts.append(chunk)
                 size += len(chunk)
                 self._room -= len(chunk)
@@ -42,9 +41,9 @@ class Bodies:
         finally:
             self._room += size
 
-    def _check(self, size: int, to_come: int) -> None:
-        if size > self._limit:
-            raise RequestError("too_large", f"The body is over the limit of {self._limit:,} bytes.")
+    def _check(self, size: int, to_come: int, limit: int) -> None:
+        if size > limit:
+            raise RequestError("too_large", f"The body is over the limit of {limit:,} bytes.")
         if size > _SMALL_BYTES and to_come > self._room:
             raise RequestError(
                 "overloaded", "Too many large bodies are in hand. Try again shortly."

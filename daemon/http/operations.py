@@ -3,20 +3,17 @@
 from collections.abc import Callable
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.datastructures import Headers
 
 from ..errors import RequestError
-from ..settings import HttpSettings
-from .guard import check_host
 from .replies import json_reply
 
 Check = Callable[[], str | None]  # what is wrong
 
 
-def operations(
-    unhealthy: Check, unready: Check, registry: CollectorRegistry, guard: HttpSettings | None = None
-) -> APIRouter:
-    """Give `guard` where the metrics name users' labels."""
+def operations(unhealthy: Check, unready: Check, expose: Callable[[Headers], bytes]) -> APIRouter:
+    """Make the routes. `expose` gives the metrics that a caller may see."""
     routes = APIRouter()
 
     def probe(problem: str | None) -> Response:
@@ -36,8 +33,6 @@ def operations(
     @routes.get("/metrics", response_class=Response)
     async def metrics(request: Request) -> Response:
         """Give the Prometheus metrics."""
-        if guard:
-            check_host(guard, request.headers)
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(expose(request.headers), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes

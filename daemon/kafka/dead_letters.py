@@ -1,7 +1,9 @@
 """Turns records into events, and the bad ones into dead letters."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 from ...memory.ledger import Stamped
@@ -16,6 +18,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CUTS = (None, 4096, 0)  # how much of a dead letter to send, until it fits
+_REMEMBERED = 10_000
+
+Recent = OrderedDict[tuple[Any, ...], object]  # the dead letters that any model has sent lately
 
 
 class DeadLetterFilter:
@@ -27,7 +32,9 @@ class DeadLetterFilter:
         reader: RecordReader,
         metrics: Metrics,
         publisher: Publisher | None,
+        recent: Recent | None = None,
     ) -> None:
+        self._recent = recent
         self._settings = settings
         self._reader = reader
         self._metrics = metrics
@@ -55,7 +62,7 @@ class DeadLetterFilter:
     def reject(self, rejected: list[tuple[Any, RequestError]]) -> None:
         if not rejected:
             return
-        sent = self._send(self._publisher, rejected) if self._publisher else 0
+        sent = self._send(self._publisher, self._unsent(rejected)) if self._publisher else 0
         self._metrics.dead_letters.inc(sent)
         for _, error in rejected:
             self._metrics.reject_event(error.code)
@@ -64,8 +71,19 @@ class DeadLetterFilter:
         counts = {"count": len(rejected), "dead_letters": sent}
         log.warning("Rejected events. The first: %s", error.message, extra=place | counts)
 
-    def _events_of(self, record: Any) -> list[Stamped]:
-        if not (events := self._reader.events(record)):
+    def _unsent(self, rejected: list[tuple[Any, RequestError]]) -> list[tuple[Any, RequestError]]:
+        """Leave out the records that another model has refused, so that each is sent once."""
+        if (recent := self._recent) is None:
+            return rejected
+        turn = object()
+        places = ((r.topic, r.partition, r.offset, r.timestamp) for r, _ in rejected)
+        unsent = list(compress(rejected, (recent.setdefault(at, turn) is turn for at in places)))
+        while len(recent) > _REMEMBERED:
+            recent.popitem(last=False)
+        return unsent
+
+    def _events_of(self, record: Any) -> list[Stamped] | None:
+        if (events := self._reader.events(record)) == []:
             kind = "tombstone" if record.value is None else "change"
             self._metrics.events.labels(kind, "skipped").inc()
         return events

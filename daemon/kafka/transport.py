@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..errors import RequestError
+from ..runtime.handle import ModelHandle
 from ..runtime.supervisor import Supervisor, heartbeat
 from ..runtime.worker import Worker
 from .client import (
@@ -21,12 +22,13 @@ from .client import (
     review_retention,
     spawn,
 )
-from .dead_letters import DeadLetterFilter
+from .dead_letters import DeadLetterFilter, Recent
 from .examples.consumer import ExampleConsumer
+from .examples.follower import Follower
 from .examples.lag_group import publish_offsets
-from .examples.positions import offsets_in
+from .examples.positions import CATCHING_UP, offsets_in
 from .examples.sources import DirectSource, EncodedSource
-from .formats.reader import RecordReader
+from .formats.reader import RecordReader, open_readers
 from .requests.consumer import RequestConsumer
 
 log = logging.getLogger(__name__)
@@ -47,22 +49,50 @@ class KafkaTransport:
         self._stop = clients.stop
         self._threads: list[threading.Thread] = []
         self.publisher = Publisher(clients)
-        reader = RecordReader(worker.settings, worker.parser, clients)
-        dead_letter_publisher = self.publisher if settings.writes_dead_letters else None
-        record_filter = DeadLetterFilter(settings, reader, worker.metrics, dead_letter_publisher)
-        self._sources: list[DirectSource] = [
-            EncodedSource(worker, record_filter)
-            if settings.encoded_topic
-            else DirectSource(worker, record_filter, settings.examples_topic)
-        ]
-        if settings.feedback_topic:
-            self._sources.append(DirectSource(worker, record_filter, settings.feedback_topic))
-        self._followed = sorted({t for each in self._sources for t in (each.origin, each.topic)})
+        parsers = {name: model.parser for name, model in worker.models.items()}
+        readers = open_readers(worker.settings, parsers, worker.router, clients, worker.metrics)
+        recent = Recent() if worker.router else None
+        sources = {
+            name: self._sources(model, readers[name], recent)
+            for name, model in worker.models.items()
+        }
+        self._all_sources = [source for each in sources.values() for source in each]
+        self._followed = sorted(
+            {t for each in self._all_sources for t in (each.origin, each.topic)}
+        )
         self.watermarks = Watermarks(clients, self._followed, worker.metrics)
-        self.examples = ExampleConsumer(worker, clients, self._sources, self.watermarks)
-        self._requests = RequestConsumer(worker, clients, reader, self.publisher)
+        self.followers = {
+            name: Follower(model, sources[name], self.watermarks)
+            for name, model in worker.models.items()
+        }
+        self._examples = ExampleConsumer(clients, list(self.followers.values()), self.watermarks)
+        self._requests = RequestConsumer(worker, clients, readers, self.publisher)
         worker.metrics.kafka_blocked.set_function(lambda: bool(clients.problems))
         self.caught_up = False
+        models = worker.models.values()
+        self._new = [
+            model
+            for model in models
+            if model.name and model.first_offsets.get(CATCHING_UP, not model.first_offsets)
+        ]
+        for model in self._new:
+            model.is_catching_up = len(self._new) < len(models)
+            model.learn_slice([], {CATCHING_UP: 1})
+
+    def _sources(
+        self, model: ModelHandle, reader: RecordReader, recent: Recent | None
+    ) -> list[DirectSource]:
+        settings = self._settings
+        publisher = self.publisher if settings.writes_dead_letters else None
+        record_filter = DeadLetterFilter(settings, reader, model.metrics, publisher, recent)
+        sources = [
+            EncodedSource(model, record_filter)
+            if settings.encoded_topic
+            else DirectSource(model, record_filter, settings.examples_topic)
+        ]
+        if settings.feedback_topic:
+            sources.append(DirectSource(model, record_filter, settings.feedback_topic))
+        return sources
 
     def start(self) -> None:
         self._spawn("kafka-requests", self._run)
@@ -77,16 +107,16 @@ class KafkaTransport:
     def _run(self) -> None:
         self.clients.retry(self._check_topics, starting=True)
         self._spawn("kafka-watermarks", self.watermarks.run)
-        self._spawn("kafka-examples", self.examples.run)
-        consumed, learned = [each.topic for each in self._sources], self.examples.learned
-        self._spawn("kafka-offsets", partial(publish_offsets, self.clients, consumed, learned))
-        # A replica that is behind would give worse answers than its peers, or than it soon can.
-        # More arrives during a long catch-up, so go round again while that gains ground.
-        before = math.inf
-        while _NEAR_SECONDS < (took := self._catch_up()) < before:
-            before = took
+        self._spawn("kafka-examples", self._examples.run)
+        consumed = sorted({source.topic for source in self._all_sources})
+        publish = partial(publish_offsets, self.clients, consumed, self._examples.learned)
+        self._spawn("kafka-offsets", publish)
+        late = [model for model in self._new if model.is_catching_up]
+        self._catch_up([model for model in self._worker.models.values() if model not in late])
         self.caught_up = True
         log.info("Caught up with the examples topic; taking requests.")
+        for model in late:
+            self._spawn(f"kafka-catch-up-{model.name}", partial(self._catch_up, [model]))
         self._requests.run()
 
     def _check_topics(self) -> None:
@@ -95,22 +125,34 @@ class KafkaTransport:
         writes = [settings.writes_topic, settings.predictions_topic]
         writes += [settings.dead_letter_topic] if settings.writes_dead_letters else []
         ensure_topics(self.clients, sorted(reads), writes)
-        for source in self._sources:
-            first_start = not offsets_in(self._worker.first_offsets, source.origin)
-            review_retention(self.clients, source.origin, first_start)
+        for origin in sorted({source.origin for source in self._all_sources}):
+            models = self._worker.models.values()
+            first_start = not all(offsets_in(model.first_offsets, origin) for model in models)
+            review_retention(self.clients, origin, first_start)
 
-    def _catch_up(self) -> float:
+    def _catch_up(self, models: list[ModelHandle]) -> None:
+        # A replica that is behind would give worse answers than its peers, or than it soon can.
+        # More arrives during a long catch-up, so go round again while that gains ground.
+        before = math.inf
+        while _NEAR_SECONDS < (took := self._learn_to_the_end(models)) < before:
+            before = took
+        for model in (model for model in models if model in self._new):
+            self._result(model.learn_slice([], {CATCHING_UP: 0}))
+            model.is_catching_up = False
+
+    def _learn_to_the_end(self, models: list[ModelHandle]) -> float:
         """Learn all that the topic now holds. Returns the seconds that it took."""
         ends = self._result(self.watermarks.fresh())
         started = time.monotonic()
-        self._wait(lambda: self.examples.has_learned(ends))
-        self._wait(partial(self._worker.has_reached, self._ledger_position()))
+        for model in models:
+            self._wait(partial(self.followers[model.name].has_learned, ends))
+            self._wait(partial(model.has_reached, self._ledger_position(model)))
         return time.monotonic() - started
 
-    def _ledger_position(self) -> int:
+    def _ledger_position(self, model: ModelHandle) -> int:
         while True:
             try:
-                return self._result(self._worker.read(lambda m: m.ledger.counter("position")))
+                return self._result(model.read(lambda m: m.ledger.counter("position")))
             except RequestError as error:
                 if error.code != "overloaded":
                     raise

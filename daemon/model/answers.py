@@ -61,23 +61,25 @@ class Answerer:
         lookup = self._search(queries)
         with self._metrics.time("predict"):
             answers = self._task.reply(lookup, adapt, [request.top_k for request in requests])
-        replies = [{"id": r.id} | answer for r, answer in zip(requests, answers, strict=True)]
+        replies: list[Reply] = [
+            {"id": r.id} | answer for r, answer in zip(requests, answers, strict=True)
+        ]
         for row, (request, reply) in enumerate(zip(requests, replies, strict=True)):
             if request.explain:
                 reply["neighbors"] = self._explain(lookup.near, row)
-                if label := reply.get("label"):
-                    reply |= self._learner.explain(queries, row, label)
+                for best in reply.get("scores", ())[:1]:
+                    reply |= self._learner.explain(queries, row, best["label"])
             if adapt and self._learner.adapts_slowly and "adapted" in reply:
                 outcome = "adapted" if reply["adapted"] else "unadapted"
                 self._metrics.adaptations.labels(outcome).inc()
         return replies
 
     def _explain(self, near: Neighbors, row: int) -> list[dict[str, Any]]:
-        numbers = near.numbers[row, :_EXPLAINED_NEIGHBORS].tolist()
+        task, numbers = self._task, near.numbers[row, :_EXPLAINED_NEIGHBORS].tolist()
         records = {record.number: record for record in self._memory.ledger.by_number(numbers)}
         return [
             {"id": records[n].id, "similarity": round(similarity, 4)}
-            | ({"label": records[n].label} if self._task.has_labels else {})
+            | ({task.target: task.show_target(records[n])} if task.has_labels else {})
             for n, similarity in zip(
                 numbers, near.similarities[row].clamp(-1, 1).tolist(), strict=False
             )

@@ -25,6 +25,24 @@ log = logging.getLogger(__name__)
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
+class Encoders:
+    """These are a process's encoders. Models whose settings and keys are equal share one."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._opened: list[tuple[EncoderSettings, dict[str, Any] | None, Encoder]] = []
+
+    def open(self, settings: EncoderSettings, recorded: dict[str, Any] | None = None) -> Encoder:
+        alike = [(asked, encoder) for given, asked, encoder in self._opened if given == settings]
+        for asked, encoder in alike:
+            if recorded in (asked, encoder.description):
+                return encoder
+        built = build_encoder(settings, self._device, recorded)
+        built = next((each for _, each in alike if each.description == built.description), built)
+        self._opened.append((settings, recorded, built))
+        return built
+
+
 def open_encoder(
     settings: Settings, recorded: dict[str, Any] | None = None, **changes: Any
 ) -> Encoder:

@@ -16,6 +16,7 @@ from ...models.learners.knn import Knn
 from ...models.learners.linear import Softmax, Tanh
 from ...models.learners.mbpa.recipe import PRESETS, MbpaRecipe
 from ...models.learners.ridge.learner import SoftRidge
+from ...models.learners.ridge.tags import TagRidge
 from ..errors import SettingsError
 from ..protocol.inputs.image import ImageInput, kept_side
 from ..settings import Settings
@@ -38,6 +39,8 @@ def build_learner(
     match settings.kind:
         case "ridge":
             is_text = encoder["kind"] == "text"
+            if all_settings.task == "tag":
+                return TagRidge(*shared, settings.random_features, reads_text=is_text)
             return SoftRidge(
                 *shared, settings.random_features, settings.balance, reads_text=is_text
             )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from importlib.metadata import version
 
+from ...memory.errors import StateError
 from ...memory.folder.scrub import Scrub
 from ...memory.folder.state_folder import StateFolder
 from ...memory.index import IndexUpkeep, Memory
@@ -21,6 +22,8 @@ from ...memory.ledger import (
     Restamper,
     Stamped,
     Stored,
+    is_tag_set,
+    labels_in,
 )
 from ...models.device import Device
 from ...models.learners.checkpoint import Checkpoint
@@ -29,11 +32,11 @@ from ..observe.metrics import Metrics
 from ..observe.quality import Quality
 from ..observe.skew import ClockSkew
 from ..protocol.parser import Parser, Request
-from ..settings import Settings
+from ..settings import ModelSettings, Settings
 from ..settings.learner import LEARNER_KINDS
 from .answers import Answerer, shown
 from .backlog import Backlog
-from .encoders import build_encoder
+from .encoders import Encoders
 from .keys import KeyMaker
 from .learners import build_learner
 from .review import Reviewer
@@ -49,7 +52,10 @@ class Model:
     One thread at a time owns it. Others may use `parser`, `clock` and `label_counts`.
     """
 
-    def __init__(self, settings: Settings, device: Device, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: Settings, device: Device, metrics: Metrics, encoders: Encoders, clock: Clock
+    ) -> None:
+        self.clock = clock
         self.settings = settings
         self.metrics = metrics
         self.parser = Parser.of(settings)
@@ -57,16 +63,16 @@ class Model:
         self._device = device
         self._is_abandoned = False
         with ExitStack() as resources:
-            self._open_ledger(resources)
+            self._open_ledger(resources, encoders)
             self.backlog = Backlog(self)
             self.jobs: list[Job] = [self.backlog, *self._open_learner(resources), self.scrub]
             self.key_maker = KeyMaker(self.encoder, metrics, self.parser.inputs.kind)
             self._answerer = Answerer(self.learner, self.parser.task, metrics)
-            self.review = Reviewer(self.learner, self._answerer, self.parser.inputs.kind).review
+            self.review = Reviewer(self.learner, self._answerer, self.parser).review
             self.restamper = Restamper(self.ledger)
             self._skew = ClockSkew(self.ledger.rules, settings.ledger.max_age)
             self._opened_at = self.ledger.counter("position")
-            self._count_labels(self.memory.labels.classes)
+            self._count_labels(self.learner.labels.classes)
             self.apply([])  # the limits may have been lowered, or time may have passed
             self.close = resources.pop_all().close
         metrics.model_version.set_function(lambda: self.version)
@@ -77,13 +83,13 @@ class Model:
         kinds = settings.encoder.kind, settings.learner.kind
         metrics.info.labels(_VERSION, *kinds, device.torch).set(1)
 
-    def _open_ledger(self, resources: ExitStack) -> None:
+    def _open_ledger(self, resources: ExitStack, encoders: Encoders) -> None:
         folder = resources.enter_context(closing(StateFolder(self.settings.state_dir)))
-        self.encoder = build_encoder(self.settings.encoder, self._device.torch, folder.encoder)
+        self.encoder = encoders.open(self.settings.encoder, folder.encoder)
         folder.bind(self.encoder.description)
         self.ledger = resources.enter_context(closing(Ledger(folder.ledger_path)))
         folder.expect_ledger()
-        self.clock = Clock(self.ledger.counter("clock"))
+        self.clock.last = max(self.clock.last, self.ledger.counter("clock"))
         self.scrub = Scrub(self.ledger, self.settings.ledger.scrub_deadline)
         resources.callback(self.scrub.stop)
         resources.callback(self._close_job, self.scrub)
@@ -104,6 +110,11 @@ class Model:
         self.learner = build_learner(settings, self.encoder.description, memory, device.torch)
         for examples in memory.load():
             self.learner.update(examples, memory.examples([]))
+        if settings.task != "tag" and any(map(is_tag_set, memory.labels.classes)):
+            raise StateError(
+                f"The examples in {settings.state_dir} have tags, but the task is {settings.task}."
+                " Set the task to tag, or use a new state folder."
+            )
         if self.learner.uses_unlabeled:
             memory.pool.load()
         jobs = self.learner.jobs(self._checkpoint(settings.learner.kind), self.metrics)
@@ -180,6 +191,7 @@ class Model:
 
     def status(self) -> Reply:
         counts = self.ledger.counts
+        names_task = self.settings.task == "tag" or isinstance(self.settings, ModelSettings)
         return {
             "examples": {"labeled": counts[Kind.LABELED], "unlabeled": counts[Kind.UNLABELED]},
             "held_labels": counts[Kind.HELD],
@@ -195,7 +207,7 @@ class Model:
             "learner": self.settings.learner.kind,
             "device": str(self._device.torch),
             "version": _VERSION,
-        }
+        } | ({"task": self.settings.task} if names_task else {})
 
     def example(self, example_id: str) -> Reply | None:
         if (record := self.ledger.by_id(example_id)) is None:
@@ -220,10 +232,11 @@ class Model:
             )
         if changes.added or changes.removed:
             self.learner.update(*self.memory.update(changes.added, changes.removed))
-            self._count_labels({each.label for each in changes.added + changes.removed})
+            changed = {each.label for each in changes.added + changes.removed}
+            self._count_labels({label for each in changed for label in labels_in(each)})
 
     def _count_labels(self, labels: Iterable[str]) -> None:
-        self.quality.count_labels({label: self.memory.labels.count_of(label) for label in labels})
+        self.quality.count_labels({label: self.learner.labels.count_of(label) for label in labels})
         self.parser.labels.follow(self.label_counts)
 
     def _report(
@@ -241,11 +254,9 @@ class Model:
         for kind, count in Counter(changes.expired).items():
             metrics.expired.labels(kind.name.lower()).inc(count)
         for example, guess in sampled:
-            self.quality.score(
-                "sampled", example.label, *score(guess, example.label, example.answer)
-            )
+            self.quality.score("sampled", *score(guess, example.label, example.answer))
         for late in changes.scored:
-            self.quality.score("served", late.label, *score(late.served, late.label, late.answer))
+            self.quality.score("served", *score(late.served, late.label, late.answer))
             metrics.label_delay.observe(late.delay)
         self.quality.mark_time()
 

@@ -17,8 +17,7 @@ from ...memory.ledger import Kind, Record
 from ...models.learners.base import Learner
 from ..calls import Reply
 from ..errors import invalid
-from ..protocol.inputs.base import InputKind
-from ..protocol.tasks import TASKS
+from ..protocol.parser import Parser
 from .answers import Answerer, shown
 
 ReviewItem = dict[str, Any]
@@ -31,16 +30,16 @@ _SUSPECT_MARGIN = 0.5  # by which another label must be likelier than the stored
 
 
 class Reviewer:
-    def __init__(self, learner: Learner, answerer: Answerer, kind: InputKind) -> None:
+    def __init__(self, learner: Learner, answerer: Answerer, parser: Parser) -> None:
         self._learner = learner
         self._memory = learner.memory
         self._ledger = learner.memory.ledger
         self._answerer = answerer
-        self._kind = kind
+        self._kind, self._task = parser.inputs.kind, parser.task
 
     def review(self, limit: int, kind: str) -> Steps[Reply]:
         searches = {"unlabeled": self._to_label, "suspect": self._suspects}
-        if not TASKS[self._kind.task].has_labels:
+        if not self._task.has_labels:
             raise invalid("Review is for classification only.")
         if not 1 <= limit <= _MAX_LIMIT or kind not in ("all", *searches):
             raise invalid(
@@ -88,31 +87,31 @@ class Reviewer:
 
     def _assess(self, records: list[Record]) -> list[tuple[float, Record, ReviewItem]]:
         """Rate what a label is worth: most where two are close, or nothing similar is known."""
-        if not self._memory.labels:
+        if not self._learner.labels:
             return [(1.0, record, {"reason": "unfamiliar", "scores": []}) for record in records]
         learner, queries, neighbors = self._answerer.look_up(records)
         prediction = learner.predict_from_labels(queries, neighbors, not learner.adapts_slowly)
         nearest = neighbors.similarities[:, 0].clamp(0, 1).tolist()
-        assessed = []
-        for row, ranked in enumerate(learner.rank(prediction.probabilities, 5)):
-            margin = ranked[0]["probability"] - sum(each["probability"] for each in ranked[1:2])
-            worth = (1.05 - margin) * (1 - nearest[row]) ** 0.5
+        margins, assessed = learner.margins(prediction.probabilities).tolist(), []
+        for row, suggestion in enumerate(self._task.suggest(learner, prediction.probabilities)):
+            worth = (1.05 - margins[row]) * (1 - nearest[row]) ** 0.5
             reason = "unfamiliar" if prediction.abstain[row] else "uncertain"
-            assessed.append((worth, records[row], {"reason": reason, "scores": ranked}))
+            assessed.append((worth, records[row], {"reason": reason, **suggestion}))
         return assessed
 
     def _doubt(self, records: list[Record]) -> list[tuple[float, Record, ReviewItem]]:
-        labels = self._memory.labels
+        learner, task = self._learner, self._task
+        if not learner.labels:
+            return []
         examples = self._memory.examples([s for r in records if (s := r.stored())])
-        probabilities = self._learner.leave_one_out(examples).cpu()
-        own = probabilities[np.arange(len(records)), examples.classes]
-        margins = (probabilities.amax(dim=1) - own).numpy()
-        # Nothing can speak for a label's only example, so that one is never doubted.
-        open_to_doubt = (labels.counts[examples.classes] > 1) & [not r.confirmed for r in records]
-        rows = np.flatnonzero((margins > _SUSPECT_MARGIN) & open_to_doubt)
+        probabilities = learner.leave_one_out(examples).cpu()
+        doubts = learner.doubts(probabilities, examples.classes).numpy()
+        rows = np.flatnonzero((doubts > _SUSPECT_MARGIN) & [not r.confirmed for r in records])
         return [
-            (margins[row], records[row], {"label": records[row].label, "scores": ranked})
-            for row, ranked in zip(rows, self._learner.rank(probabilities[rows], 5), strict=True)
+            (doubts[row], records[row], {task.target: task.show_target(records[row]), **suggestion})
+            for row, suggestion in zip(
+                rows, task.suggest(learner, probabilities[rows]), strict=True
+            )
         ]
 
     def _items(self, picks: list[tuple[Record, ReviewItem]]) -> Steps[list[ReviewItem]]:

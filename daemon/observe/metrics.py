@@ -1,14 +1,26 @@
 """Every Prometheus metric. docs/metrics.md describes them."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeVar, cast
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.context_managers import Timer
 
 M = TypeVar("M", Counter, Gauge, Histogram)
 
 _FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+# With named models, the other metrics have only series with a `model`.
+_OF_THE_PROCESS = ("kafka_up", "kafka_blocked", "ready")
+_OF_BOTH = ("events", "predictions", "errors")
 _DELAYS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 86400, 3 * 86400, 7 * 86400, 30 * 86400)
 
 
@@ -17,7 +29,6 @@ class Metrics:
 
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
         add = self._add
 
         self.events = add(Counter, "events", "Events taken in.", ["kind", "outcome"])
@@ -109,3 +120,40 @@ class Metrics:
 
     def _add(self, kind: type[M], name: str, text: str, labels: Sequence[str] = (), **kw: Any) -> M:
         return kind(name, text, labels, namespace="everlearn", registry=self.registry, **kw)
+
+
+class ProcessMetrics(Metrics):
+    """These are a process's metrics. They are also its one model's, unless models are named."""
+
+    def __init__(self, models: Iterable[str] = ()) -> None:
+        super().__init__()
+        ProcessCollector(registry=self.registry)
+        self._models = {name: Metrics() for name in models}
+        if self._models:
+            self.events.labels("example", "unmatched")
+
+    def of(self, model: str) -> Metrics:
+        return self._models[model] if model else self
+
+    def count_shared_reply(self, reply: dict[str, Any], answering: Collection[str]) -> None:
+        """Count a reply that no model had a part in. The models count their own."""
+        if "error" in reply and not answering:
+            self.count_reply(reply)
+        elif not answering:
+            self.predictions.labels("unmatched").inc()
+
+    def exposition(self, models: Collection[str] | None = None) -> bytes:
+        """Write what Prometheus reads, for some models or all. The empty name is the process."""
+        if not self._models:
+            return generate_latest(self.registry)
+        families: dict[str, Metric] = {}
+        for name, metrics in {"": self, **self._models}.items():
+            for family in metrics.registry.collect() if models is None or name in models else ():
+                own = family.name.removeprefix("everlearn_")
+                is_the_process_own = own in _OF_THE_PROCESS or own == family.name
+                if is_the_process_own != bool(name) or own in _OF_BOTH:
+                    label = {"model": name} if name else {}
+                    samples = [each._replace(labels=each.labels | label) for each in family.samples]
+                    family.samples = []
+                    families.setdefault(family.name, family).samples += samples
+        return generate_latest(cast(CollectorRegistry, SimpleNamespace(collect=families.values)))

@@ -62,18 +62,22 @@ class Quality:
     def answered(self, abstained: bool) -> None:
         self._abstentions.observe(abstained)
 
-    def score(self, source: Source, label: str, correct: bool, f1: float | None) -> None:
+    def score(
+        self, source: Source, correct: bool, found: dict[str, bool], f1: float | None = None
+    ) -> None:
+        """Count a checked answer. `found` says for each true label whether the answer had it."""
         if f1 is not None:
             self._metrics.f1.labels(source).inc(f1)
         self._mistakes[source].observe(not correct)
-        if label in self.counts:
-            self._scored[label, source] += 1
-            self._correct[label, source] += correct
-        series = label if label in self._exported else _OTHER
         self._metrics.scored.labels(source).inc()
         self._metrics.correct.labels(source).inc(correct)
-        self._metrics.label_scored.labels(series, source).inc()
-        self._metrics.label_correct.labels(series, source).inc(correct)
+        for label, was_found in found.items():
+            if label in self.counts:
+                self._scored[label, source] += 1
+                self._correct[label, source] += was_found
+            series = label if label in self._exported else _OTHER
+            self._metrics.label_scored.labels(series, source).inc()
+            self._metrics.label_correct.labels(series, source).inc(was_found)
 
     def count_labels(self, changed: dict[str, int]) -> None:
         """Take the new counts of the labels that have changed; 0 is a label that has gone.

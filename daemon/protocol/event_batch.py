@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Relabel, Upsert
+from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Upsert, labels_in
 from ..errors import RequestError
 from .codec import stream_body
+from .names import USE_TAGS
 from .parser import Parser, parse_each
 
 _MOST_WARNINGS = 20
@@ -48,15 +49,7 @@ class EventBatch:
                 except RequestError as error:
                     self._parsed[row] = error.with_traceback(None)
         self.events = list(zip(clock.take(len(sound)), sound, strict=True))
-        labels = {e.label: None for e in sound if isinstance(e, Upsert) and e.label is not None}
-        self._warnings = parser.labels.warnings(labels)
-        of_inputs = (given.warning for e in sound if (given := getattr(e, "input", None)))
-        self._warnings += list(dict.fromkeys(filter(None, of_inputs)))[:_MOST_WARNINGS]
-        self._warnings += map(_IGNORED.format, sorted(parsed.ignored)[:_MOST_WARNINGS])
-
-    @property
-    def has_bulk_changes(self) -> bool:
-        return any(isinstance(event, Forget | Relabel) for _, event in self.events)
+        self._warnings = warnings_of(parser, sound, parsed.ignored)
 
     def receipt(
         self,
@@ -69,23 +62,40 @@ class EventBatch:
         if any(failures):
             failed = iter(failures)
             results = [r if isinstance(r, RequestError) else next(failed) or r for r in results]
-        events = [event for event in results if not isinstance(event, RequestError)]
-        warnings = list(self._warnings)
-        if not unlearns_exactly and any(isinstance(event, Forget) for event in events):
-            warnings.append(_NEEDS_REBUILD)
-        return {
-            "accepted": len(events),
-            "ids": [None if isinstance(event, Relabel) else event.id for event in events],
-            "rejected": [
-                {"index": index, "code": error.code, "message": error.message}
-                for index, error in enumerate(results)
-                if isinstance(error, RequestError)
-            ],
-            "warnings": warnings,
-        } | ({} if effects is None else {"effects": _total(effects)})
+        return receipt_of(results, self._warnings, unlearns_exactly, effects)
 
 
-def _total(effects: Iterable[Effects]) -> dict[str, int]:
+def warnings_of(parser: Parser, events: Sequence[Event], ignored: set[str]) -> list[str]:
+    labels = {e.label: None for e in events if isinstance(e, Upsert) and e.label is not None}
+    warnings = parser.labels.warnings({tag: None for each in labels for tag in labels_in(each)})
+    of_inputs = (given.warning for e in events if (given := getattr(e, "input", None)))
+    warnings += list(dict.fromkeys(filter(None, of_inputs)))[:_MOST_WARNINGS]
+    warnings += map(_IGNORED.format, sorted(ignored)[:_MOST_WARNINGS])
+    return warnings + [USE_TAGS] * ("labels" in ignored)
+
+
+def receipt_of(
+    results: Sequence[Event | RequestError | None],
+    warnings: list[str],
+    unlearns_exactly: bool,
+    effects: Iterable[Effects] | None,
+) -> dict[str, Any]:
+    """Make a receipt. A result of None is a sound message that no model takes."""
+    events = [event for event in results if not isinstance(event, RequestError)]
+    needs_rebuild = not unlearns_exactly and any(isinstance(event, Forget) for event in events)
+    return {
+        "accepted": len(events),
+        "ids": [getattr(event, "id", None) for event in events],
+        "rejected": [
+            {"index": index, "code": error.code, "message": error.message}
+            for index, error in enumerate(results)
+            if isinstance(error, RequestError)
+        ],
+        "warnings": warnings + [_NEEDS_REBUILD] * needs_rebuild,
+    } | ({} if effects is None else {"effects": total_of(effects)})
+
+
+def total_of(effects: Iterable[Effects]) -> dict[str, int]:
     total = dict.fromkeys(EFFECTS, 0)
     for each in effects:
         for name in each:

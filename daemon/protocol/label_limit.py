@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ...memory.ledger import Event, Relabel, Upsert
+from ...memory.ledger import Event, Relabel, Upsert, labels_in
 from ..errors import RequestError
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,9 @@ class LabelLimit:
     def admit(self, event: Event) -> None:
         """Reserve a place for an event's new label, or raise if that is past the limit."""
         if isinstance(event, Upsert):
-            if event.label is not None and event.label not in self.known and not event.answer:
-                self._reserve(event.label)
+            if event.label not in self.known and not event.answer:
+                for label in labels_in(event.label):
+                    self._reserve(label)
         elif isinstance(event, Relabel) and event.to is not None:
             self._reserve(event.to, event.label)
 

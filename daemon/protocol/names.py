@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import RequestError, invalid
-from ..values import spell
+from ..values import spell, split_tags
 from .inputs.base import to_utf8
 from .schema import MAX_NAME
 
+USE_TAGS = "For several labels an example, set EVERLEARN_TASK=tag."
+
+_MOST_TAGS = 64
 _ANY_NAME = min(MAX_NAME.values())
 
 
@@ -45,7 +48,25 @@ def read_name(fields: Mapping[str, Any], name: str) -> str | None:
 def read_label(fields: Mapping[str, Any], name: str) -> str | None:
     if isinstance(listed := fields.get(name), list | tuple):  # as labelling tools export it
         if len(listed) > 1:
-            raise invalid(f'"{name}" lists {len(listed)} labels, but an example takes only one.')
+            raise invalid(
+                f'"{name}" lists {len(listed)} labels, but an example takes only one. {USE_TAGS}'
+            )
         fields = {name: listed[0] if listed else None}
     label = read_name(fields, name)
     return label and unicodedata.normalize("NFC", label.strip())
+
+
+def read_tags(given: Any) -> list[str]:
+    """Read tags from a list, or from a string as a table's cell holds them."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, str):
+        if len(given) > _MOST_TAGS * (MAX_NAME["labels"] + 4):
+            raise RequestError("too_large", f'"labels" has {len(given):,} characters: too many.')
+        given = split_tags(given)
+    listed = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    if len(listed) > _MOST_TAGS:
+        raise RequestError(
+            "too_large", f"The example has {len(listed):,} tags; the limit is {_MOST_TAGS}."
+        )
+    filled = (tag for tag in listed if not isinstance(tag, str) or tag.strip())
+    return list(filter(None, (read_label({"labels": tag}, "labels") for tag in filled)))

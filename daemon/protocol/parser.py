@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import orjson
 
 from ...memory.ledger import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
+from ...memory.ledger.tags import MARK, is_tag_set, join_tags, labels_in
 from ..errors import RequestError, invalid
 from ..settings import EncoderSettings, FieldSettings, LimitSettings, Settings
 from .codec import decode
@@ -17,7 +18,7 @@ from .inputs import KINDS, InputReader
 from .inputs.base import check_text, to_utf8
 from .label_limit import LabelLimit
 from .mapping import FieldMapper, is_envelope
-from .names import is_integer, read_label, read_name
+from .names import is_integer, read_label, read_name, read_tags
 from .schema import MAX_TOP_K, EventMessage, RequestMessage
 from .tasks import TASKS
 from .tasks.base import Task
@@ -26,9 +27,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_EVENT_FIELDS = set(EventMessage.model_fields)
+_EVENT_FIELDS = set(EventMessage.model_fields) - {"labels"}  # which only its task knows
 _REQUEST_FIELDS = set(RequestMessage.model_fields)
-ALL_FIELDS = _EVENT_FIELDS | _REQUEST_FIELDS
+ALL_FIELDS = {*EventMessage.model_fields, *_REQUEST_FIELDS}
 _DEFAULT = RequestMessage.model_construct()
 _MAX_DECODED_BYTES = 2**30
 _MAX_NOTED_FIELDS = 100
@@ -55,9 +56,11 @@ class Parser:
         encoder: EncoderSettings | None,
         limits: LimitSettings,
         fields: FieldSettings | None = None,
+        task: str | None = None,
     ) -> None:
         self.inputs = InputReader(encoder, limits)
-        self.task = TASKS[self.inputs.kind.task]
+        self.task = TASKS[task or self.inputs.kind.task]
+        self._event_fields = _EVENT_FIELDS | {self.task.target}
         self.labels = LabelLimit(limits.labels)
         self.limits = limits
         self._mapper = FieldMapper(fields, tuple(KINDS)) if fields and fields.sources else None
@@ -67,19 +70,27 @@ class Parser:
 
     @classmethod
     def of(cls, settings: Settings) -> "Parser":
-        return cls(settings.encoder, settings.limits, settings.fields)
+        return cls(settings.encoder, settings.limits, settings.fields, settings.task)
 
-    def event(self, message: Any) -> Event:
-        event = self.unreserved_event(message)
+    def expect(self, names: Iterable[str]) -> None:
+        """Do not warn of these fields, which are other models'."""
+        self._mapped_names = self._mapped_names.union(names)
+        self.unknown_fields |= self._mapped_names
+
+    def event(self, message: Any, hidden: Collection[str] = ()) -> Event:
+        event = self.unreserved_event(message, None, hidden)
         self.labels.admit(event)
         return event
 
-    def unreserved_event(self, message: Any, ignored: set[str] | None = None) -> Event:
+    def unreserved_event(
+        self, message: Any, ignored: set[str] | None = None, hidden: Collection[str] = ()
+    ) -> Event:
         """Parse an event, and leave `labels.admit` to a caller that may not want it.
 
-        The names of fields that are not read are added to `ignored`.
+        The names of fields that are not read are added to `ignored`. An example's `hidden` fields
+        are passed over.
         """
-        fields = self._fields(message, _EVENT_FIELDS, ignored)
+        fields = self._fields(message, self._event_fields, ignored, hidden)
         if fields.get("op") is not None:
             event = _operation(fields)
             if isinstance(event, Relabel) and not self.task.has_labels:
@@ -98,8 +109,11 @@ class Parser:
             example_id = hashlib.blake2b(content, digest_size=16).hexdigest()
         if label is None and value and isinstance(remembered := fields.get("remembered"), dict):
             served = remembered.get("label") or None
-            if served is not None:
+            if remembered.get("labels") is not None:
+                served = join_tags(read_tags(remembered["labels"]))
+            elif served is not None:
                 check_text("remembered", served, self.limits.text_length)
+                served = served.lstrip(MARK)
             return Remember(example_id, value, served, subject)
         confirmed = _switch(fields, "confirmed", None) if "confirmed" in fields else None
         return Upsert(example_id, value, label, subject, confirmed, answer)
@@ -118,10 +132,8 @@ class Parser:
         """Find a message's task. With no encoder to settle that, the message shows it."""
         if len(self.inputs.kinds) == 1:
             return self.task
-        if given:
-            return TASKS[KINDS[given.field].task]
-        named = [task for task in TASKS.values() if fields.get(task.target) is not None]
-        return named[-1] if named else self.task
+        asks = KINDS[given.field].task == "qa" if given else fields.get("answer") is not None
+        return TASKS["qa" if asks else "tag" if self.task is TASKS["tag"] else "classify"]
 
     def request(self, message: Any) -> Request:
         fields = self._fields(message, _REQUEST_FIELDS)
@@ -147,7 +159,7 @@ class Parser:
             return None
 
     def subject_of(self, message: Any) -> str | None:
-        return read_name(self._fields(message, _EVENT_FIELDS), "subject")
+        return read_name(self._fields(message, self._event_fields), "subject")
 
     def has_input(self, message: Any) -> bool:
         """Whether a message gives anything to answer, as a late label or an erasure does not."""
@@ -164,8 +176,21 @@ class Parser:
             for name in (self.inputs.kind.field, *self.inputs.kind.other_fields)
         )
 
+    def read_fields(self, message: Any, hidden: Collection[str] = ()) -> dict[str, Any]:
+        """Give a message's fields under their usual names, unchecked."""
+        return self._fields(message, ALL_FIELDS, None, hidden)
+
+    def payload_of(self, message: Any) -> dict[str, Any]:
+        """Give a message's fields as its producer named them."""
+        fields = _object(message)
+        return self._payload(fields["payload"]) if is_envelope(fields) else fields
+
     def _fields(
-        self, message: Any, known: set[str], ignored: set[str] | None = None
+        self,
+        message: Any,
+        known: set[str],
+        ignored: set[str] | None = None,
+        hidden: Collection[str] = (),
     ) -> dict[str, Any]:
         fields: dict[str, Any] = message if type(message) is dict else _object(message)
         envelope = None
@@ -177,6 +202,8 @@ class Parser:
             if ignored is not None and len(ignored) < _MAX_NOTED_FIELDS:
                 unknown = fields.keys() - known - self._mapped_names
                 ignored.update(str(name)[:64] for name in unknown if fields[name] is not None)
+        if hidden and fields.get("op") is None:
+            fields = {name: value for name, value in fields.items() if name not in hidden}
         return self._mapper(fields, envelope) if self._mapper else fields
 
     def _payload(self, payload: Any) -> dict[str, Any]:
@@ -209,8 +236,9 @@ def parse_each(parse: Callable[[Any], T], messages: Iterable[Any]) -> list[T | R
         except RequestError as error:
             results.append(error.with_traceback(None))
         else:
-            if (value := getattr(result, "input", None)) is not None:
-                decoded_bytes += value.decoded_bytes
+            for each in result.values() if isinstance(result, dict) else (result,):  # by model
+                if (value := getattr(each, "input", None)) is not None:
+                    decoded_bytes += value.decoded_bytes
     return results
 
 
@@ -221,13 +249,19 @@ def encode_event(event: Event) -> bytes:
         fields |= KINDS[given.field].write(given)
         fields["features"] = orjson.Fragment(given.features) if given.features else None
     if isinstance(event, Remember):
-        fields["remembered"] = {"label": fields.pop("served")}
+        fields["remembered"] = _label_fields(fields.pop("served"))
     elif not isinstance(event, Upsert):
         fields["op"] = event.kind
     elif event.answer:
         fields |= {"label": None, "answer": event.answer._asdict()}
+    else:
+        fields |= _label_fields(fields.pop("label"))
     present = {name: value for name, value in fields.items() if value is not None}
     return orjson.dumps(present, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _label_fields(label: str | None) -> dict[str, Any]:
+    return {"labels": labels_in(label)} if label and is_tag_set(label) else {"label": label}
 
 
 def _object(message: Any) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class ParserProcess:
     """This owns the process, which starts when needed, holds no state and ends with the daemon."""
 
     def __init__(self, settings: Settings, parser: Parser) -> None:
-        self._options = (settings.encoder, settings.limits, settings.fields)
+        self._options = (settings.encoder, settings.limits, settings.fields, settings.task)
         self._parser = parser
         self._pool: ProcessPoolExecutor | None = None
         self._turn = threading.Lock()

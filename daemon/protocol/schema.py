@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
-MAX_NAME = {"id": 512, "subject": 512, "label": 256, "to": 256}  # in characters
+MAX_NAME = {"id": 512, "subject": 512, "label": 256, "labels": 256, "to": 256}  # in characters
 MAX_TOP_K = 1000
 
 _TRUNCATED = "Present only if the text was cut to the model's length."
@@ -42,9 +42,10 @@ class EventMessage(_WithInput):
     answer: GivenAnswer | str | None = None
     op: Literal["unlabel", "forget", "rename", "retire"] | None = None
     label: str | float | bool | None = None
+    labels: list[str | float | bool] | str | None = Field(None, description="For the task `tag`.")
     confirmed: bool | None = Field(None, description="Review no longer doubts this label.")
     to: str | float | bool | None = Field(None, description="The new name, for `rename`.")
-    remembered: SkipJsonSchema[dict[str, str | None] | None] = None  # in the daemon's own records
+    remembered: SkipJsonSchema[dict[str, Any] | None] = None  # in the daemon's own records
 
 
 class RequestMessage(_WithInput):
@@ -84,6 +85,16 @@ class Receipt(Shape):
     effects: Effects | None = Field(None, description="With Kafka, present only after `wait`.")
 
 
+class SharedReceipt(Receipt):
+    models: dict[str, Effects] | None = Field(None, description="Each model's part of `effects`.")
+    unmatched: int = Field(0, description="Accepted messages that no model here takes.")
+
+
+class SharedReply(Shape):
+    id: str | None
+    models: dict[str, dict[str, Any]] = Field(description="Each model's reply, less its id.")
+
+
 class Score(Shape):
     label: str
     probability: float
@@ -116,6 +127,25 @@ class LabelReply(Shape):
     words: list[WordWeight] = Field(default_factory=list, description="With `explain`.")
     features: list[FeatureWeight] = Field(default_factory=list, description="With `explain`.")
     adapted: bool | None = Field(None, description="From the MbPA learners.")
+    truncated: bool = Field(False, description=_TRUNCATED)
+    model_version: int
+
+
+class TaggedNeighbor(Shape):
+    id: str
+    labels: list[str]
+    similarity: float
+
+
+class TagReply(Shape):
+    id: str | None
+    labels: list[str] = Field(description="The chosen tags, the likeliest first.")
+    confidence: float = Field(description="That exactly these apply, if tags are independent.")
+    abstain: bool
+    scores: list[Score]
+    neighbors: list[TaggedNeighbor] = Field(default_factory=list, description="With `explain`.")
+    words: list[WordWeight] = Field(default_factory=list, description="With `explain`.")
+    features: list[FeatureWeight] = Field(default_factory=list, description="With `explain`.")
     truncated: bool = Field(False, description=_TRUNCATED)
     model_version: int
 

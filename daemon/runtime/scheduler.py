@@ -1,33 +1,37 @@
 """The scheduler decides which job takes the next step."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import nullcontext
 
+from ...memory.errors import ledger_errors
 from ...memory.job import Job, Need, Priority
-from ..observe.metrics import Metrics
+from ..model.model import Model
 
 _SHARES = {Priority.LOW: 0.1, Priority.HIGH: 0.2, Priority.URGENT: 0.5}  # of a busy worker's time
 _CREDIT_SECONDS = 1.0  # a share that was not used for longer than this is lost
 
 
 class Scheduler:
-    """Foreground jobs take turns. The others get spare time, and a share when there is none."""
+    """Foreground jobs take turns. The others get spare time, and a share when there is none.
 
-    def __init__(self, jobs: Sequence[Job], metrics: Metrics) -> None:
-        self._jobs = jobs
-        self._metrics = metrics
-        self._queue = list(jobs)  # the one that has waited longest is first
+    Models take turns at that share, so priorities count only within a model.
+    """
+
+    def __init__(self, models: Iterable[Model]) -> None:
+        self._owners = {job: model for model in models for job in model.jobs}
+        self._queue = list(self._owners)  # the one that has waited longest is first
         self._background_at = 0.0  # when background jobs have earned their next step
+        self._served_at = dict.fromkeys(self._owners.values(), 0.0)  # by a background step
         self._last: Priority | None = None
 
-    def add(self, *jobs: Job) -> None:
-        self._jobs = [*self._jobs, *jobs]
+    def add(self, model: Model, *jobs: Job) -> None:
+        self._owners |= dict.fromkeys(jobs, model)
         self._queue[:0] = jobs
 
     @property
     def due(self) -> bool:
-        return any(job.due for job in self._jobs)
+        return any(job.due for job in self._owners)
 
     def step(self, callers_wait: bool = False) -> None:
         """Take one step of the job whose turn it is, if any is due."""
@@ -39,25 +43,31 @@ class Scheduler:
         # Background steps catch up on their share in a row, unless callers wait behind them.
         gives_way = callers_wait and foreground and self._last in _SHARES
         if background and (not busy or (started >= self._background_at and not gives_way)):
-            share = _SHARES[self._run(max(background, key=lambda job: job.priority))]
+            job = min(background, key=lambda j: (self._served_at[self._owners[j]], -j.priority))
+            self._served_at[self._owners[job]] = started
+            share = _SHARES[self._run(job)]
             since = max(self._background_at, started - _CREDIT_SECONDS) if busy else started
             self._background_at = since + (time.monotonic() - started) / share
         elif foreground:
             self._run(foreground[0])
 
     def run_timers(self) -> None:
-        for job in self._jobs:
+        for job in self._owners:
             if job.priority is Priority.TIMER and job.due:
-                job.step()
+                with ledger_errors(self._owners[job].ledger.path):
+                    job.step()
 
     def finish(self, need: Need) -> None:
         """Do at once, job by job, the work that a call of this need must not go without."""
-        for job in self._jobs:
-            job.finish(need)
+        for job, model in self._owners.items():
+            with ledger_errors(model.ledger.path):
+                job.finish(need)
 
     def _run(self, job: Job) -> Priority:
         self._queue.append(self._queue.pop(self._queue.index(job)))
         self._last = job.priority
-        with self._metrics.time(job.stage) if job.stage else nullcontext():
+        model = self._owners[job]
+        timer = model.metrics.time(job.stage) if job.stage else nullcontext()
+        with ledger_errors(model.ledger.path), timer:
             job.step()
         return self._last

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,16 +15,19 @@ from pydantic import (
     model_validator,
 )
 
+from ..errors import SettingsError
 from .capacity import LedgerSettings, MemorySettings, QueueSettings
 from .capacity import MetricSettings as MetricSettings
 from .encoder import EncoderSettings as EncoderSettings
 from .fields import FieldSettings as FieldSettings
 from .kafka import KafkaSettings as KafkaSettings
 from .learner import LearnerSettings as LearnerSettings
+from .models import read_match, with_top_level
 from .section import Seconds
 from .section import Section as Section
 
 _COSTLY_LABELS = 1000
+_STATE_DIR = Path("everlearn-state")
 
 
 def _not_blank(value: Any) -> Any:
@@ -64,12 +68,12 @@ class HttpSettings(Section):
 
 
 class Settings(Section):
-    state_dir: Annotated[Path, BeforeValidator(_not_blank), AfterValidator(Path.expanduser)] = Path(
-        "everlearn-state"
+    state_dir: Annotated[Path, BeforeValidator(_not_blank), AfterValidator(Path.expanduser)] = (
+        _STATE_DIR
     )
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: PositiveInt | None = None
-    task: Literal["classify", "qa"] = "classify"
+    task: Literal["classify", "tag", "qa"] = "classify"
     encoder: EncoderSettings = EncoderSettings()
     learner: LearnerSettings = LearnerSettings()
     memory: MemorySettings = MemorySettings()
@@ -81,6 +85,18 @@ class Settings(Section):
     log: LogSettings = LogSettings()
     http: HttpSettings = HttpSettings()
     kafka: KafkaSettings = KafkaSettings()
+    models: dict[str, "ModelSettings"] = Field(default_factory=dict)
+
+    @property
+    def by_model(self) -> Mapping[str, "Settings"]:
+        """Give each model's settings. With no named models there is one, and its name is empty."""
+        return self.models or {"": self}
+
+    def of_model(self, name: str) -> "ModelSettings":
+        if name not in self.models:
+            names = ", ".join(self.models) or "none"
+            raise SettingsError(f"There is no model {name[:80]!r}. The settings name {names}.")
+        return self.models[name]
 
     @model_validator(mode="before")
     @classmethod
@@ -103,19 +119,54 @@ class Settings(Section):
                     return values | {"limits": {"labels": _COSTLY_LABELS} | limits}
         return values
 
+    @model_validator(mode="before")  # the last runs first, so this sees the values as given
+    @classmethod
+    def _fill_models(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(tables := values.get("models"), dict):
+            folder = Path(str(values.get("state_dir", _STATE_DIR)))
+            models = {name: with_top_level(name, t, values, folder) for name, t in tables.items()}
+            return values | {"models": models}
+        return values
+
+    @model_validator(mode="after")
+    def _check_folders(self) -> Self:
+        users: dict[Path, str] = {}
+        for name, model in self.models.items():
+            if (other := users.setdefault(model.state_dir.resolve(), name)) != name:
+                raise ValueError(
+                    f"the models {other} and {name} are both in {model.state_dir}. Give each a"
+                    " folder of its own"
+                )
+        return self
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.task == "qa") != (self.encoder.kind == "question"):
             raise ValueError("the task qa goes with the question encoder, and only with that")
         if self.task == "qa" and not self.learner.fine_tunes:
             raise ValueError("the task qa needs the learner enc-dec, replay, mbpa or mbpa++")
+        if self.task == "tag" and self.learner.kind != "ridge":
+            raise ValueError(f"the learner {self.learner.kind} cannot do the task tag; use ridge")
         if self.learner.fine_tunes and self.encoder.kind not in ("text", "question"):
             raise ValueError(f"the learner {self.learner.kind} needs the text encoder")
         if self.task == "qa":
             self.fields.check(("context", "question", "answer"))
         else:
-            self.fields.check(("text", "image", "vector", "label"))
+            self.fields.check(
+                ("text", "image", "vector", "labels" if self.task == "tag" else "label")
+            )
         return self
+
+
+class ModelSettings(Settings):
+    """These are a named model's settings: those of its table, over those of the top level."""
+
+    match: Annotated[dict[str, list[str]], BeforeValidator(read_match)] = Field(
+        default_factory=dict
+    )
+
+
+Settings.model_rebuild()
 
 
 def is_loopback(host: str) -> bool:

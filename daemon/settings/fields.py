@@ -40,6 +40,7 @@ class FieldSettings(Section):
     context: FieldPath = None
     question: FieldPath = None
     label: FieldPath = None
+    labels: FieldPath = None
     answer: FieldPath = None
     subject: FieldPath = None
     op: FieldPath = None

@@ -95,6 +95,11 @@ class KafkaSettings(Section):
         """Say where the events go that are sent through a daemon."""
         return self.feedback_topic or self.examples_topic
 
+    def encoded_topic_of(self, model: str) -> str:
+        """Give a model's encoded topic. A named model has its own, so it can be added later."""
+        assert self.encoded_topic is not None
+        return f"{self.encoded_topic}.{model}" if model else self.encoded_topic
+
     @property
     def uses_oauth(self) -> bool:
         return self.security_protocol.startswith("SASL") and self.sasl_mechanism == "OAUTHBEARER"

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 
 _PREFIX = "EVERLEARN_"
 # Read by the command line, the bench and the tests; or injected by Kubernetes for a Service.
-_NOT_SETTINGS = re.compile(r"CONFIG|URL|DATA_DIR|TEST_\w+|(\w+_)?(SERVICE_\w+|PORT_\d+_\w+)|PORT")
+_NOT_SETTINGS = re.compile(
+    r"CONFIG|URL|MODEL_NAME|DATA_DIR|TEST_\w+|(\w+_)?(SERVICE_\w+|PORT_\d+_\w+)|PORT"
+)
 
 
 def setting_names() -> list[str]:
@@ -59,7 +61,10 @@ def load_settings(config: Path | None = None, overrides: Mapping[str, Any] = {})
         return Loaded(**overrides)
     except ValidationError as error:
         # Not chained: pydantic's own message would show the values, secrets among them.
-        raise SettingsError("\n".join(map(_explain, error.errors()))) from None
+        problems = error.errors()
+        # A fault at the top level is repeated in every model that inherits it.
+        own = [each for each in problems if each["loc"][:1] != ("models",)]
+        raise SettingsError("\n".join(map(_explain, own or problems))) from None
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,8 +76,12 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for name, value in flat.items():
         if value is not None:
-            section, _, leaf = name.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[leaf] = value
+            *sections, leaf = name.split(".")
+            table = nested
+            for section in sections:
+                if not isinstance(table := table.setdefault(section, {}), dict):
+                    raise SettingsError(f"{section} is given both a value and settings under it.")
+            table[leaf] = value
     return nested
 
 
@@ -97,7 +106,8 @@ def _nearest(name: str) -> str | None:
 def _explain(problem: ErrorDetails) -> str:
     name = ".".join(part for part in problem["loc"] if isinstance(part, str))
     if problem["type"] == "extra_forbidden":
-        nearest = _nearest(name)
+        own = re.sub(r"^models\.[^.]+\.", "", name)
+        nearest = (found := _nearest(own)) and name.removesuffix(own) + found
         hint = f" Did you mean {nearest} ({variable_of(nearest)})?" if nearest else ""
         return f"There is no setting {name}.{hint}"
     variable = f" ({variable_of(name)})" if name in setting_names() else ""

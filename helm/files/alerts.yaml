@@ -1,5 +1,6 @@
 # docs/monitoring.md has the runbook. Every selector has `job=~".+"`, which the chart replaces with
 # its own job. Each replica counts every example, so those counts are never summed over replicas.
+# With named models, an alert about one of them has its name in the label `model`.
 groups:
   - name: everlearn
     rules:
@@ -70,7 +71,7 @@ groups:
           summary: Kafka refuses replies or dead letters, and they are dropped.
 
       - alert: EverlearnClockSkew
-        expr: max by (job) (everlearn_clock_skew_seconds{job=~".+"}) > 30
+        expr: max by (job, model) (everlearn_clock_skew_seconds{job=~".+"}) > 30
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -78,8 +79,8 @@ groups:
 
       - alert: EverlearnFallingBehind
         expr: |
-          sum by (job, instance) (everlearn_consumer_lag_records{job=~".+"}) > 1000
-          and sum by (job, instance) (deriv(everlearn_consumer_lag_records{job=~".+"}[10m])) >= 0
+          sum by (job, model, instance) (everlearn_consumer_lag_records{job=~".+"}) > 1000
+          and sum by (job, model, instance) (deriv(everlearn_consumer_lag_records{job=~".+"}[10m])) >= 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -87,8 +88,8 @@ groups:
 
       - alert: EverlearnTrainingBehind
         expr: |
-          max by (job, instance) (everlearn_training_lag_changes{job=~".+"}) > 10000
-          and max by (job, instance) (deriv(everlearn_training_lag_changes{job=~".+"}[10m])) >= 0
+          max by (job, model, instance) (everlearn_training_lag_changes{job=~".+"}) > 10000
+          and max by (job, model, instance) (deriv(everlearn_training_lag_changes{job=~".+"}[10m])) >= 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -96,7 +97,7 @@ groups:
 
       - alert: EverlearnSlowAnswers
         expr: |
-          histogram_quantile(0.99, sum by (job, le) (
+          histogram_quantile(0.99, sum by (job, model, le) (
             rate(everlearn_prediction_duration_seconds_bucket{job=~".+"}[10m])
           )) > 1
         for: 15m
@@ -106,7 +107,7 @@ groups:
 
       - alert: EverlearnRefusingWork
         expr: |
-          sum by (job, code) (
+          sum by (job, model, code) (
             rate(everlearn_errors_total{job=~".+", code=~"overloaded|unavailable"}[5m])
           ) > 0.1
         for: 10m
@@ -115,7 +116,7 @@ groups:
           summary: "Callers are being refused as {{ $labels.code }}."
 
       - alert: EverlearnDeadLetters
-        expr: sum by (job) (increase(everlearn_dead_letters_total{job=~".+"}[15m])) > 10
+        expr: sum by (job, model) (increase(everlearn_dead_letters_total{job=~".+"}[15m])) > 10
         labels: {severity: warning}
         annotations:
           summary: Bad events are going to the dead-letter topic.
@@ -123,12 +124,12 @@ groups:
       - alert: EverlearnAccuracyDropped
         expr: |
           (
-            sum by (job) (rate(everlearn_accuracy_correct_total{job=~".+", source="served"}[1d] offset 1h))
-            / sum by (job) (rate(everlearn_accuracy_scored_total{job=~".+", source="served"}[1d] offset 1h))
-            - sum by (job) (rate(everlearn_accuracy_correct_total{job=~".+", source="served"}[1h]))
-            / sum by (job) (rate(everlearn_accuracy_scored_total{job=~".+", source="served"}[1h]))
+            sum by (job, model) (rate(everlearn_accuracy_correct_total{job=~".+", source="served"}[1d] offset 1h))
+            / sum by (job, model) (rate(everlearn_accuracy_scored_total{job=~".+", source="served"}[1d] offset 1h))
+            - sum by (job, model) (rate(everlearn_accuracy_correct_total{job=~".+", source="served"}[1h]))
+            / sum by (job, model) (rate(everlearn_accuracy_scored_total{job=~".+", source="served"}[1h]))
           ) > 0.1
-          and max by (job) (increase(everlearn_accuracy_scored_total{job=~".+", source="served"}[1h])) >= 100
+          and max by (job, model) (increase(everlearn_accuracy_scored_total{job=~".+", source="served"}[1h])) >= 100
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -137,7 +138,7 @@ groups:
       # On busy traffic a change passes through the score in seconds, so its peak is what counts.
       - alert: EverlearnDrift
         expr: |
-          max by (job, signal) (
+          max by (job, model, signal) (
             max_over_time(everlearn_drift_score{job=~".+", signal!="sampled_accuracy"}[30m])
           ) > 5
         labels: {severity: info}
@@ -146,9 +147,9 @@ groups:
 
       - alert: EverlearnAbstainingOften
         expr: |
-          sum by (job) (rate(everlearn_predictions_total{job=~".+", outcome="abstained"}[30m]))
-          / sum by (job) (rate(everlearn_predictions_total{job=~".+", outcome!="error"}[30m])) > 0.2
-          and sum by (job) (increase(everlearn_predictions_total{job=~".+", outcome!="error"}[30m])) >= 100
+          sum by (job, model) (rate(everlearn_predictions_total{job=~".+", outcome="abstained"}[30m]))
+          / sum by (job, model) (rate(everlearn_predictions_total{job=~".+", outcome!="error"}[30m])) > 0.2
+          and sum by (job, model) (increase(everlearn_predictions_total{job=~".+", outcome!="error"}[30m])) >= 100
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -156,8 +157,8 @@ groups:
 
       - alert: EverlearnReplicasDisagree
         expr: |
-          max by (job) (everlearn_examples{job=~".+", kind="labeled"})
-          > 100 + 1.01 * min by (job) (
+          max by (job, model) (everlearn_examples{job=~".+", kind="labeled"})
+          > 100 + 1.01 * min by (job, model) (
             everlearn_examples{job=~".+", kind="labeled", everlearn_role!="encoder"}
             and on (job, instance) everlearn_ready{job=~".+"} == 1
           )
@@ -168,7 +169,7 @@ groups:
 
       - alert: EverlearnErasureIncomplete
         expr: |
-          max by (job) (
+          max by (job, model) (
             increase(everlearn_events_total{job=~".+", kind="forget", outcome="incomplete"}[1h])
           ) > 0
         labels: {severity: warning}
@@ -176,7 +177,7 @@ groups:
           summary: A forget left a part of its example behind.
 
       - alert: EverlearnScrubFailing
-        expr: max by (job, instance) (everlearn_scrub_failing{job=~".+"}) == 1
+        expr: max by (job, model, instance) (everlearn_scrub_failing{job=~".+"}) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -185,7 +186,7 @@ groups:
       # The series appears with the first failure, which increase() alone would miss.
       - alert: EverlearnCheckpointFailing
         expr: |
-          sum by (job, instance) (
+          sum by (job, model, instance) (
             increase(everlearn_errors_total{job=~".+", code="checkpoint"}[30m]) > 0
             or everlearn_errors_total{job=~".+", code="checkpoint"}
             unless everlearn_errors_total{job=~".+", code="checkpoint"} offset 30m

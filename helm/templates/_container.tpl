@@ -47,6 +47,9 @@ volumeMounts:
   - {name: data, mountPath: /data}
   - {name: tmp, mountPath: /tmp}
   - {name: settings, mountPath: /etc/everlearn, readOnly: true}
+  {{- if and $values.auth.modelTokens (not $worker) }}
+  - {name: model-tokens, mountPath: /etc/model-tokens, readOnly: true}
+  {{- end }}
   {{- if $values.kafka.ca.existingSecret }}
   - {name: kafka-ca, mountPath: /etc/kafka/ca, readOnly: true}
   {{- end }}

@@ -105,6 +105,16 @@ spec:
     - {name: tmp, emptyDir: {}}
     {{- if $worker }}
     - {name: data, emptyDir: {}}
+    {{- else if $values.auth.modelTokens }}
+    - name: model-tokens
+      projected:
+        sources:
+          {{- range $name, $token := $values.auth.modelTokens }}
+          - secret:
+              name: {{ $token.existingSecret | quote }}
+              items:
+                - {key: {{ $token.key | default "token" | quote }}, path: {{ $name | quote }}}
+          {{- end }}
     {{- end }}
     {{- with $values.kafka.ca }}
     {{- if .existingSecret }}

@@ -27,6 +27,12 @@
 {{- $http := $settings.http | default dict -}}
 {{- $_ := set $http "allow_anonymous" (or $worker $values.auth.allowAnonymous) -}}
 {{- $_ := set $settings "http" $http -}}
+{{- range $name, $_ := $worker | ternary dict ($values.auth.modelTokens | default dict) -}}
+{{- if not (hasKey ($settings.models | default dict) $name) -}}
+{{- fail (printf "auth.modelTokens names %s, which is not under settings.models." $name) -}}
+{{- end -}}
+{{- $_ := set (get $settings.models $name) "http" (dict "token_file" (printf "/etc/model-tokens/%s" $name)) -}}
+{{- end -}}
 {{- toToml $settings -}}
 {{- end -}}
 
@@ -39,6 +45,9 @@
 {{- end -}}
 {{- if and .Values.encoders.enabled (not (and $kafka.bootstrap_servers $kafka.encoded_topic)) -}}
 {{- fail "Encode workers need settings.kafka.bootstrap_servers and settings.kafka.encoded_topic." -}}
+{{- end -}}
+{{- if and .Values.auth.allowAnonymous .Values.auth.modelTokens -}}
+{{- fail "With auth.modelTokens, backups and metrics need the daemon's own token. Unset auth.allowAnonymous." -}}
 {{- end -}}
 {{- if and .Values.auth.allowAnonymous .Values.auth.existingSecret -}}
 {{- fail "Set auth.existingSecret or auth.allowAnonymous, not both." -}}

@@ -15,6 +15,11 @@ spec:
   endpoints:
     - port: http
       interval: {{ .Values.monitoring.serviceMonitor.interval }}
+      {{- if .Values.auth.modelTokens }}
+      # Once a model has a token, its metrics are not for everyone.
+      authorization:
+        credentials: {name: {{ include "everlearn.tokenSecret" . | quote }}, key: {{ .Values.auth.key | quote }}}
+      {{- end }}
       relabelings:
         - action: replace
           targetLabel: job

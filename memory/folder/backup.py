@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 import tarfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -28,6 +28,8 @@ from .state_folder import (
 _SUMS = "SHA256SUMS"
 _CHECKPOINTS = "checkpoint-*.safetensors"
 _MEMBER = re.compile(r"manifest\.json|ledger\.sqlite|checkpoint-[\w+.-]{1,64}\.safetensors", re.A)
+_OF_A_MODEL = re.compile(r"(?:models/([a-z0-9][a-z0-9_-]{0,62})/)?(.*)", re.S)
+_MOST_SUMS_BYTES = 2**24
 _CHUNK_BYTES = 2**20
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
@@ -36,22 +38,21 @@ class Backup:
     """A backup is a copy of a live folder, taken on any thread. It holds files until `close`."""
 
     def __init__(self, folder: Path, scrub: Scrub) -> None:
-        self._time = int(time.time())
-        self._files: dict[str, BinaryIO] = {}
+        self.files: dict[str, BinaryIO] = {}
         draft = folder / BACKUP_DRAFT
         with ExitStack() as opened:
             try:
                 # Checkpoints are replaced, never changed: one that is open now is not ahead of
                 # the ledger as it is copied next.
-                self._files[MANIFEST] = opened.enter_context((folder / MANIFEST).open("rb"))
+                self.files[MANIFEST] = opened.enter_context((folder / MANIFEST).open("rb"))
                 for path in sorted(folder.glob(_CHECKPOINTS)):
                     with suppress(FileNotFoundError):  # an erasure has just deleted it
-                        self._files[path.name] = opened.enter_context(path.open("rb"))
+                        self.files[path.name] = opened.enter_context(path.open("rb"))
                 with scrub.held(), closing(sqlite3.connect(folder / LEDGER, timeout=60)) as db:
                     db.execute("PRAGMA synchronous = OFF")  # the copy is only there to be read
                     # Only living rows are copied, so nothing that awaits a scrub is.
                     db.execute("VACUUM INTO ?", [str(draft)])
-                    self._files[LEDGER] = opened.enter_context(draft.open("rb"))
+                    self.files[LEDGER] = opened.enter_context(draft.open("rb"))
             except (OSError, sqlite3.Error) as error:
                 raise StateError(
                     f"The state cannot be copied: {error}. A backup needs the ledger's size free in"
@@ -61,23 +62,27 @@ class Backup:
                 draft.unlink(missing_ok=True)
             self.close = opened.pop_all().close
 
-    def chunks(self) -> Iterator[bytes]:
-        """Stream the tar file. The checksums come last, so one that is cut short has none."""
-        sums = ""
-        for name, file in self._files.items():
+
+def tar_of(backups: Mapping[str, Backup]) -> Iterator[bytes]:
+    """Stream backups, by model, as a tar file. The checksums come last, so a cut one has none."""
+    sums = ""
+    for model, backup in backups.items():
+        for own_name, file in backup.files.items():
+            name = f"models/{model}/{own_name}" if model else own_name
             size, digest = os.fstat(file.fileno()).st_size, hashlib.sha256()
-            yield self._header(name, size)
+            yield _header(name, size)
             while chunk := file.read(_CHUNK_BYTES):
                 digest.update(chunk)
                 yield chunk
             yield _padding(size)
             sums += f"{digest.hexdigest()}  {name}\n"
-        yield self._header(_SUMS, len(sums)) + sums.encode() + _padding(len(sums)) + _END
+    yield _header(_SUMS, len(sums)) + sums.encode() + _padding(len(sums)) + _END
 
-    def _header(self, name: str, size: int) -> bytes:
-        member = tarfile.TarInfo(name)
-        member.size, member.mode, member.mtime = size, 0o600, self._time
-        return member.tobuf()
+
+def _header(name: str, size: int) -> bytes:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode, member.mtime = size, 0o600, int(time.time())
+    return member.tobuf()
 
 
 def save_backup(chunks: Iterable[bytes], path: Path) -> int:
@@ -88,7 +93,7 @@ def save_backup(chunks: Iterable[bytes], path: Path) -> int:
             file.writelines(chunks)
             size = file.tell()
             file.seek(0)
-            _unpack(iter(lambda: file.read(_CHUNK_BYTES), b""), None)
+            _unpack(iter(lambda: file.read(_CHUNK_BYTES), b""), {})
             os.fsync(file.fileno())
         draft.replace(path)
         sync_folder(path.parent)
@@ -100,43 +105,63 @@ def save_backup(chunks: Iterable[bytes], path: Path) -> int:
     return size
 
 
-def restore_backup(chunks: Iterable[bytes], path: Path) -> None:
-    """Restore a backup. After a failure or a crash the folder has no state or all of it."""
-    with closing(StateFolder(path)) as folder:
-        if has_state(path):
+def restore_backup(
+    chunks: Iterable[bytes], folders: Mapping[str, Path], unnamed: str = ""
+) -> list[str]:
+    """Restore those of these models that a backup has, and name them.
+
+    A backup of a single model counts as that of `unnamed`. After a failure or a crash each folder
+    has no state or all of it.
+    """
+    with ExitStack() as stack:
+        opened = {name: stack.enter_context(closing(StateFolder(p))) for name, p in folders.items()}
+        for path in filter(has_state, folders.values()):
             raise StateError(
                 f"{path} holds state already, which a restore never replaces. Name an empty folder"
                 " with --state-dir, or move this one away."
             )
         try:
-            folder.staging.mkdir()
-            _unpack(chunks, folder.staging)
-            read_encoder(folder.staging)
-            folder.adopt_staging()
+            for folder in opened.values():
+                stack.callback(shutil.rmtree, folder.staging, ignore_errors=True)
+                folder.staging.mkdir()
+            stagings = {name: folder.staging for name, folder in opened.items()}
+            held = _unpack(chunks, stagings | ({"": stagings[unnamed]} if unnamed else {}))
+            restored = [name for name in opened if name in {each or unnamed for each in held}]
+            if not restored and ("" in opened or "" in held):
+                holds = f"the models {', '.join(held)}" if any(held) else "a single model"
+                raise StateError(f"The backup is of {holds}. Choose with --model-name.")
+            for name in restored:
+                read_encoder(stagings[name])
+            for name in restored:
+                opened[name].adopt_staging()
         except OSError as error:
-            raise StateError(f"The backup cannot be restored to {path}: {error}.") from error
-        finally:
-            shutil.rmtree(folder.staging, ignore_errors=True)
+            raise StateError(f"The backup cannot be restored: {error}.") from error
+        return restored
 
 
-def _unpack(chunks: Iterable[bytes], folder: Path | None) -> None:
-    """Check a backup, and unpack it if given a folder. Only members' names and bytes are used."""
+def _unpack(chunks: Iterable[bytes], folders: Mapping[str, Path]) -> list[str]:
+    """Check a backup, unpack the models that have a folder, and name all the models in it.
+
+    Only members' names and bytes are used.
+    """
+    models: dict[str, None] = {}
     found: dict[str, str] = {}
     listed = None
     try:
         with tarfile.open(fileobj=io.BufferedReader(_Stream(chunks)), mode="r|*") as archive:
             for member in archive:
-                known = member.name == _SUMS or _MEMBER.fullmatch(member.name)
+                model, name = _OF_A_MODEL.findall(member.name)[0]
+                known = member.name == _SUMS or _MEMBER.fullmatch(name)
                 if not (known and member.isreg()) or member.name in found:
                     raise _damaged(f"it should not hold {member.name[:80]!r}")
                 content = archive.extractfile(member)
                 assert content is not None
                 if member.name == _SUMS:
-                    lines = content.read(_CHUNK_BYTES).decode(errors="replace").splitlines()
+                    lines = content.read(_MOST_SUMS_BYTES).decode(errors="replace").splitlines()
                     listed = {line[66:]: line[:64] for line in lines}
                     continue
-                digest = hashlib.sha256()
-                with (folder / member.name).open("wb") if folder else nullcontext() as file:
+                digest, folder, models[model] = hashlib.sha256(), folders.get(model), None
+                with (folder / name).open("wb") if folder else nullcontext() as file:
                     while chunk := content.read(_CHUNK_BYTES):
                         digest.update(chunk)
                         if file:
@@ -149,11 +174,13 @@ def _unpack(chunks: Iterable[bytes], folder: Path | None) -> None:
         raise _damaged(str(error)) from error
     if listed is None:
         raise _damaged("it ends before its checksums")
-    for name in sorted({MANIFEST, LEDGER, *found, *listed}):
+    prefixes = [f"models/{model}/" if model else "" for model in models or [""]]
+    for name in sorted({*found, *listed, *(p + n for p in prefixes for n in (MANIFEST, LEDGER))}):
         if name not in found:
             raise _damaged(f"{name[:80]} is missing")
         if found[name] != listed.get(name):
             raise _damaged(f"the checksum of {name} is wrong")
+    return list(models)
 
 
 class _Stream(io.RawIOBase):

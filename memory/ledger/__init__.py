@@ -9,3 +9,4 @@ from .records import NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns
 from .restamp import Restamper
 from .rules import Rules
 from .stamps import JUMP, Clock, Stamp, make_stamp, now, place_of, time_of
+from .tags import is_tag_set, join_tags, labels_in

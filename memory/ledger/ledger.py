@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 from more_itertools import sliced
 
 from ..errors import ledger_errors
@@ -23,6 +24,7 @@ from .records import NEVER, NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredCol
 from .rules import Rules
 from .schema import ADDED_COLUMNS, INDEXES, TABLES
 from .stamps import Stamp, time_of
+from .tags import MARK
 
 Offsets = Mapping[tuple[str, int], int]  # the next offset of each topic and partition
 
@@ -39,6 +41,8 @@ _RECORDS = f"SELECT {', '.join(_FIELDS)}, {_KEY} FROM examples LEFT JOIN inputs 
 _JOINED = "FROM examples JOIN inputs USING (number)"
 _STORED = f"SELECT number, ifnull(label, ''), priority, {_KEY}, answer {_JOINED}"
 _NEXT = "number > ? ORDER BY number LIMIT ?"
+# The rows of a label, and those whose tags may include it. `_bearing` gives the values.
+_BEARS = "(+label IS ? OR unicode(label) = unicode(?) AND instr(label, ?))"
 _ROWS = 128
 _SCANNED_ROWS = 2048
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
@@ -244,8 +248,8 @@ class Ledger:
             (end,) = self._db.execute(
                 f"SELECT nullif(({query}), ({last}))", [start, SEARCHED_ROWS]
             ).fetchone()
-            values = change.value or None, change.stamp, end or NO_CUTOFF, start, count
-            before = "+label IS ? AND sent_label NOT NULL AND label_stamp < ? AND number <= ?"
+            values = *_bearing(change.value), change.stamp, end or NO_CUTOFF, start, count
+            before = f"{_BEARS} AND sent_label NOT NULL AND label_stamp < ? AND number <= ?"
             records = self._where(f"{before} AND {_NEXT}", *values)
         return records, records[-1].number if len(records) == count else end
 
@@ -259,9 +263,8 @@ class Ledger:
 
     def last_labeled(self, label: str) -> Stamp:
         """Say when a record that is now called `label` was last given its label."""
-        self._need("by_label")
-        query = "SELECT max(label_stamp) FROM examples WHERE kind IN (0, 1, 2) AND label = ?"
-        return Stamp(self._db.execute(query, [label]).fetchone()[0] or NEVER)
+        query = f"SELECT max(label_stamp) FROM examples WHERE {_BEARS}"
+        return Stamp(self._db.execute(query, _bearing(label)).fetchone()[0] or NEVER)
 
     def oldest(self, kind: Kind, count: int) -> list[Record]:
         self._need("by_stamp")
@@ -359,6 +362,11 @@ class Ledger:
             with ledger_errors(self.path, "written"):
                 self._db.execute(f"CREATE INDEX IF NOT EXISTS {index} ON examples {INDEXES[index]}")
             self._indexes.add(index)
+
+
+def _bearing(label: str) -> tuple[str | None, str, str]:
+    """Give the values of `_BEARS`. Any set of tags may have lost one, so all go with no label."""
+    return label or None, MARK, orjson.dumps(label).decode() if label else MARK
 
 
 def _records(rows: Iterable[Any]) -> list[Record]:

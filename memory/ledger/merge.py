@@ -10,6 +10,7 @@ from .events import Event, Forget, Input, Relabel, Remember, Stamped, Unlabel, U
 from .ledger import SEARCHED_ROWS, Ledger
 from .records import NEVER, NO_LABEL, Kind, Record, Stored, priority_of
 from .stamps import Stamp, time_of
+from .tags import labels_in
 
 STEP_ROWS = 256  # that a transaction changes, beside those that its events name
 
@@ -248,7 +249,8 @@ class Merge:
         if change := unfinished.get(("subject", record.subject)):
             change.effects["erased"] += self._erase(record, time_of(change.stamp))
             self._changes.erased = True
-        if change := unfinished.get(("label", record.label or NO_LABEL)):
+        names = (*labels_in(record.label), NO_LABEL)
+        if change := next(filter(None, (unfinished.get(("label", name)) for name in names)), None):
             label = self._ledger.rules.resolve(record.sent_label, record.label_stamp)
             if label != record.label:
                 record.label = label

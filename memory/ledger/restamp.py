@@ -15,6 +15,7 @@ from .ledger import Ledger
 from .records import Record
 from .rules import SET_ASIDE
 from .stamps import Stamp, make_stamp, time_of
+from .tags import labels_in
 
 Name = tuple[str, str | None]  # what was touched, such as ("id", "t-7")
 
@@ -82,18 +83,18 @@ class Restamper:
 
     def _of_example(self, event: Upsert | Unlabel | Forget, own: Stamp) -> _Conflicts:
         assert event.id is not None
-        ledger, label = self._ledger, getattr(event, "label", None)
+        ledger, labels = self._ledger, labels_in(getattr(event, "label", None))
         record = ledger.by_id(event.id)
         if subject := getattr(event, "subject", None):
             self._subjects[event.id] = subject
         subject = self._subjects.get(event.id, record.subject if record else None)
         times = [*_times(filter(None, [record])), *ledger.erased_until("id", [event.id]).values()]
         times += ledger.erased_until("subject", filter(None, [subject])).values()
-        times += [at for at, old, _ in ledger.rules.ahead(own) if old == label]
-        follows = [("id", event.id), ("erased", subject), ("rule", label)]
-        return _Conflicts(
-            times, follows, [("id", event.id), ("subject", subject), ("label", label)]
-        )
+        times += [at for at, old, _ in ledger.rules.ahead(own) if old in labels]
+        follows: list[Name] = [("id", event.id), ("erased", subject)]
+        touches: list[Name] = [("id", event.id), ("subject", subject)]
+        follows += [("rule", label) for label in labels]
+        return _Conflicts(times, follows, [*touches, *(("label", label) for label in labels)])
 
     def _of_subject(self, event: Upsert | Unlabel | Forget) -> _Conflicts:
         assert isinstance(event, Forget) and event.subject is not None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 
 from .stamps import Stamp, time_of
+from .tags import is_tag_set, join_tags, labels_in
 
 SET_ASIDE = "everlearn set aside "  # starts the name that a label has while a rule is being undone
 
@@ -34,6 +35,8 @@ class Rules:
 
     def resolve(self, label: str | None, stamp: Stamp) -> str | None:
         """Say what a label given at `stamp` is called after all later rules; None if retired."""
+        if self._in_order and label and is_tag_set(label):
+            return join_tags(filter(None, (self.resolve(tag, stamp) for tag in labels_in(label))))
         passed = []
         while label is not None and (rules := self._by_label.get(label)):
             following = bisect.bisect_right(rules, stamp, key=itemgetter(0))

@@ -27,7 +27,6 @@ ADDED_COLUMNS = ("views", "features")
 
 # Each of these slows every write, so it is made when a query first needs it.
 INDEXES = {
-    "by_label": "(kind, label)",
     "by_stamp": "(kind, stamp)",
     "by_position": "(kind, position)",
     "labeled_by_priority": f"(kind, label, priority) WHERE kind = {Kind.LABELED}",

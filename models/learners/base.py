@@ -9,7 +9,7 @@ import torch
 
 from ...memory.index import Examples, Memory, Neighbors
 from ...memory.job import Job
-from ...memory.keys import Keys
+from ...memory.keys import Ints, Keys
 from ...memory.ledger import Input
 from .checkpoint import Checkpoint
 from .metrics import LearnerMetrics
@@ -34,6 +34,7 @@ class Prediction(NamedTuple):
     probabilities: torch.Tensor  # queries by classes; a class that is not in use has 0
     abstain: torch.Tensor
     adapted: list[bool] | None = None  # from a learner whose adaptation can run out of time
+    chosen: torch.Tensor | None = None  # from a learner of tags: queries by tags
 
 
 class Learner(ABC):
@@ -52,6 +53,7 @@ class Learner(ABC):
 
     def __init__(self, memory: Memory, device: torch.device, neighbors: int) -> None:
         self.memory = memory
+        self.labels = memory.labels  # those that it scores, a column each
         self.device = device
         self.neighbors = neighbors
 
@@ -88,9 +90,24 @@ class Learner(ABC):
         """Make its background work, once it has been given all of the ledger's examples."""
         return [Tuning(self.tune, self.memory.labels)]
 
+    def columns_of(self, classes: Ints) -> Ints:
+        """Give a row for each class of the memory: its labels' columns, padded with NO_CLASS."""
+        return classes[..., None]
+
+    def margins(self, probabilities: torch.Tensor) -> torch.Tensor:
+        """Say how far each answer is from being another, from 0 to 1."""
+        best = torch.nn.functional.pad(probabilities, (0, 1)).topk(2).values
+        return best[:, 0] - best[:, 1]
+
+    def doubts(self, probabilities: torch.Tensor, classes: Ints) -> torch.Tensor:
+        """Say by how much `leave_one_out` finds another answer likelier than each stored one."""
+        own = probabilities[np.arange(len(classes)), classes]
+        # Nothing can speak for a label's only example, so that one is never doubted.
+        return (probabilities.amax(dim=1) - own) * torch.from_numpy(self.labels.counts[classes] > 1)
+
     def rank(self, probabilities: torch.Tensor, k: int) -> list[Scores]:
         """Give each row's k likeliest labels. Ties go by name, which all replicas agree on."""
-        labels = self.memory.labels
+        labels = self.labels
         billionths = (probabilities.cpu().numpy() * 1e9).round().astype(np.int64)
         keys = np.where(labels.counts > 0, billionths, -1) * len(labels.names) - labels.places
         best = torch.from_numpy(keys).topk(min(k, len(labels))).indices.numpy()
@@ -104,5 +121,5 @@ class Learner(ABC):
         return self._hide_unused(logits).softmax(dim=-1)
 
     def _hide_unused(self, scores: torch.Tensor) -> torch.Tensor:
-        unused = torch.from_numpy(self.memory.labels.counts == 0).to(scores.device)
+        unused = torch.from_numpy(self.labels.counts == 0).to(scores.device)
         return scores.masked_fill(unused, -torch.inf)

@@ -21,6 +21,10 @@ class Calibration(NamedTuple):
     threshold: float = 0.03  # less familiar than this is an abstention
     usual: float = 0.03  # the familiarity that all but a few stored examples reach
     is_fitted: bool = False
+    offsets: tuple[
+        float, ...
+    ] = ()  # of tags: each one's logit at a score of 0, and then a new one's
+    cut: float = 0.5  # of tags: the least probability of one that is chosen
 
 
 def familiarity(scores: Tensor, nearest: Tensor) -> Tensor:
@@ -45,8 +49,11 @@ class Calibrator:
             odds = (part * sharpness[:, None, None]).clamp_(min=_NEGLIGIBLE).exp_()
             self._losses += odds.sum(dim=2).log().sum(dim=1).cpu()
         self._losses += (best.sum() * sharpness).cpu()
-        self._familiarities.append(familiarity(scores, nearest).cpu())
-        self.count += len(scores)
+        self._note(familiarity(scores, nearest))
+
+    def _note(self, familiarities: Tensor) -> None:
+        self._familiarities.append(familiarities.cpu())
+        self.count += len(familiarities)
 
     @property
     def loss(self) -> float:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,7 +26,8 @@ class HeldOut(NamedTuple):
 
     keys: Keys
     units: Tensor
-    copies: Tensor  # examples by classes: how many copies have each label
+    copies: Tensor  # examples by labels: how many copies have each label
+    total: Tensor  # of each example's copies, in one column
     neighbors: Neighbors
     usable: Tensor  # examples by neighbours: false where copies left too few real ones
 
@@ -57,7 +57,7 @@ class TunedLearner(Learner, Generic[Option]):
     ) -> None:
         super().__init__(memory, device, neighbors)
         self._abstain_rate = abstain_rate
-        self._adopt({option: Calibrator() for option in self.options})
+        self._adopt({option: self._calibrator() for option in self.options})
 
     @abstractmethod
     def _scores(self, units: Tensor, neighbors: Neighbors, option: Option) -> Tensor:
@@ -71,18 +71,29 @@ class TunedLearner(Learner, Generic[Option]):
         near, calibration = neighbors.to(self.device), self._calibrations[self.option]
         scores = self._hide_unused(self._scores(self._units(queries.keys), near, self.option))
         familiar = familiarity(scores, near.similarities[:, 0])
-        probabilities = self._softmax(scores / calibration.temperature)
         return Prediction(
-            follow_copies(self.memory, queries, near, probabilities),
+            follow_copies(self.memory, queries, near, self._probabilities(scores, calibration)),
             familiar < calibration.threshold,
         )
 
     def leave_one_out(self, examples: Examples) -> Tensor:
         (scores,) = self._held_out_scores(self._hold_out(examples, copies=False), [self.option])
-        return self._softmax(scores / self._calibrations[self.option].temperature)
+        return self._probabilities(scores, self._calibrations[self.option])
 
     def tune(self) -> Iterator[None]:
         return self._choose(self.memory.index.lowest(SAMPLE), self._held_out_scores)
+
+    def _calibrator(self) -> Calibrator:
+        return Calibrator()
+
+    def _probabilities(self, scores: Tensor, calibration: Calibration) -> Tensor:
+        return self._softmax(scores / calibration.temperature)
+
+    def _truth(self, classes: Tensor, held_out: HeldOut) -> tuple[Tensor, Tensor]:
+        """Give what the calibrator is told of each example, and whether it is fair to try it."""
+        counts = torch.from_numpy(self.labels.counts).to(self.device)
+        # Left out, the only example of a label could not be right: it teaches nothing.
+        return classes, counts[classes] > held_out.copies.gather(1, classes[:, None])[:, 0]
 
     def _choose(
         self,
@@ -91,8 +102,8 @@ class TunedLearner(Learner, Generic[Option]):
         keep: Callable[[Trials[Option]], None] = lambda trials: None,
     ) -> Iterator[None]:
         """Try every option on a sample, and adopt the best. `keep` is shown what was tried."""
-        calibrators = {option: Calibrator() for option in self.options}
-        step = max(2, min(_STEP, _STEP_SCORES // max(1, len(self.memory.labels))))
+        calibrators = {option: self._calibrator() for option in self.options}
+        step = max(2, min(_STEP, _STEP_SCORES // max(1, len(self.labels))))
         for start in range(0, len(numbers) if len(numbers) >= MIN_SAMPLE else 0, step):
             examples = self.memory.index.get(numbers[start : start + step])
             if len(examples.numbers):
@@ -107,10 +118,7 @@ class TunedLearner(Learner, Generic[Option]):
         self, examples: Examples, score: Callable[[HeldOut, Sequence[Option]], list[Tensor]]
     ) -> Trials[Option]:
         held_out = self._hold_out(examples, copies=True)
-        classes = torch.from_numpy(examples.classes).to(self.device)
-        counts = torch.from_numpy(self.memory.labels.counts).to(self.device)
-        # Left out, the only example of a label could not be right: it teaches nothing.
-        fair = counts[classes] > held_out.copies.gather(1, classes[:, None])[:, 0]
+        classes, fair = self._truth(torch.from_numpy(examples.classes).to(self.device), held_out)
         if self.needs_neighbors:
             fair &= held_out.usable[:, 0]
         scores = zip(self.options, score(held_out, self.options), strict=True)
@@ -147,17 +155,21 @@ class TunedLearner(Learner, Generic[Option]):
             squares = found.units.square().sum(dim=2) + units.square().sum(dim=1, keepdim=True)
             left_out |= squares - 2 * found.similarities < _COPY_DISTANCE
         # The example counts once, whether or not the bounded index holds it.
-        votes = self._by_class(found.classes, (left_out & ~itself).double())
-        votes[np.arange(len(units)), examples.classes] += 1
+        others = (left_out & ~itself).double()
+        own = torch.from_numpy(examples.classes).to(self.device)[:, None]
+        votes = self._by_class(found.classes, others) + self._by_class(
+            own, units.new_ones(own.shape)
+        )
+        total = 1 + others.sum(dim=1, keepdim=True)
         kept = left_out.byte().argsort(dim=1, stable=True)[:, : self.neighbors]
         each = torch.arange(len(units), device=self.device)[:, None]
         neighbors = Neighbors(*(part[each, kept] for part in found))
-        return HeldOut(examples.keys, units, votes, neighbors, ~left_out[each, kept])
+        return HeldOut(examples.keys, units, votes, total, neighbors, ~left_out[each, kept])
 
     def _units(self, keys: Keys) -> Tensor:
         return torch.from_numpy(keys.units).to(self.device).double()
 
     def _by_class(self, classes: Tensor, weights: Tensor) -> Tensor:
         """Sum each query's neighbour weights by class."""
-        totals = weights.new_zeros(len(weights), len(self.memory.labels.counts))
+        totals = weights.new_zeros(len(weights), len(self.labels.counts))
         return totals.scatter_add_(1, classes, weights)

@@ -149,6 +149,16 @@ def test_six_large_images_add_under_a_gigabyte_and_a_rename_is_measured(run):
     assert 0 < value(found, "Slowest answer during the rename") < 10
 
 
+@pytest.mark.integration
+def test_several_models_are_measured_beside_one(run, tiny):
+    found, _ = run(f"models {tiny} --small-models 2")
+    rates = [
+        value(found, n) for n in ("Three models learning the same texts", "One model learning")
+    ]
+    assert value(found, "Three models to one") == pytest.approx(rates[0] / rates[1], rel=0.01)
+    assert "Memory for each of 2 small models" in found
+
+
 def test_a_memory_cap_holds_and_measures_only_the_peak_since_it_was_set():
     code = "import sys\nfor size in sys.stdin: print(len(b'x' * int(size)), flush=True)"
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

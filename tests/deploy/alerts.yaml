@@ -405,3 +405,23 @@ tests:
         eval_time: 58m
         exp_samples:
           - {labels: '{alertname="EverlearnCheckpointFailing",job="a",instance="r0"}', value: 1}
+
+  - name: one of two models is behind, and the other's size is no disagreement
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - series: everlearn_consumer_lag_records{job="a",instance="r0",model="queue",partition="0"}
+        values: 5000+10x60
+      - series: everlearn_consumer_lag_records{job="a",instance="r0",model="tags",partition="0"}
+        values: 0x60
+      - series: everlearn_examples{job="a",instance="r0",model="queue",kind="labeled"}
+        values: 5000x60
+      - series: everlearn_examples{job="a",instance="r0",model="tags",kind="labeled"}
+        values: 50x60
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - labels: '{alertname="EverlearnFallingBehind",job="a",instance="r0",model="queue"}'
+            value: 1

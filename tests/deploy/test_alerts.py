@@ -2,7 +2,7 @@ import re
 
 import yaml
 
-from everlearn.daemon.observe.metrics import Metrics
+from everlearn.daemon.observe.metrics import ProcessMetrics
 from support.deploy import CHART, ROOT, needs, run
 
 RULES = CHART / "files/alerts.yaml"
@@ -26,6 +26,6 @@ def test_every_alert_is_in_the_runbook():
 
 
 def test_the_rules_name_only_metrics_that_exist():
-    families = {family.name for family in Metrics().registry.collect()}
+    families = {family.name for family in ProcessMetrics().registry.collect()}
     named = re.findall(r"(\w+?)(?:_total|_bucket)?\{job", RULES.read_text())
     assert set(named) - families == {"up"}

@@ -37,6 +37,11 @@ def settings_in(tmp_path, monkeypatch):
             for item in volume.get("secret", {}).get("items", []):
                 secret = volume["secret"]["secretName"]
                 (folder / item["path"]).write_text(f"{secret}/{item['key']}")
+            for secret in (
+                each["secret"] for each in volume.get("projected", {}).get("sources", [])
+            ):
+                (item,) = secret["items"]
+                (folder / item["path"]).write_text(f"{secret['name']}/{item['key']}")
             for item in volume.get("configMap", {}).get("items", []):
                 text = resources["ConfigMap", volume["configMap"]["name"]]["data"][item["key"]]
                 (folder / item["path"]).write_text(text.replace('"/etc/', f'"{tmp_path}/etc/'))
@@ -192,6 +197,18 @@ def test_a_release_alerts_on_its_own_job_only():
         assert rule["expr"].count("{") == rule["expr"].count(f'{{job="{job}"') > 0
 
 
+def test_a_named_model_gets_its_token_and_prometheus_the_daemons(settings_in):
+    models = {"acme-queue": {"match": {"tenant": "acme", "shop": 7}}, "tags": {"task": "tag"}}
+    auth = {"modelTokens": {"acme-queue": {"existingSecret": "acme"}}}
+    resources = render("scaled", {"settings": {"models": models}, "auth": auth})
+    queue, tags = settings_in(resources, "replica").models.values()
+    assert (queue.match, tags.task) == ({"tenant": ["acme"], "shop": ["7"]}, "tag")
+    assert (queue.http.token.get_secret_value(), tags.http.token) == ("acme/token", None)
+    assert settings_in(resources, "encoder").models["acme-queue"].http.token is None
+    (endpoint,) = resources["ServiceMonitor", "everlearn"]["spec"]["endpoints"]
+    assert endpoint["authorization"]["credentials"]["key"] == "token"
+
+
 def test_the_dashboard_arrives_unchanged():
     text = render("scaled")["ConfigMap", "everlearn-dashboard"]["data"]["everlearn.json"]
     assert json.loads(text) == json.loads((CHART / "files/dashboard.json").read_text())
@@ -214,6 +231,8 @@ def test_long_release_names_stay_short_enough_and_apart():
         ("settings.http.token=secret", "token"),
         ("settings.kafka.sasl_password=secret", "sasl_password"),
         ("settings.state_dir=/elsewhere", "state_dir"),
+        ("settings.models.a.http.token=secret", "http"),
+        ("auth.modelTokens.a.existingSecret=a", "not under settings.models"),
         ("replicas.count=2", "each replica would learn different examples"),
         ("encoders.enabled=true,settings.kafka.bootstrap_servers=a:1", "encoded_topic"),
         ("auth.allowAnonymous=true,auth.existingSecret=a", "not both"),

@@ -56,7 +56,7 @@ class Prometheus:
         span = f"{round((self.end - self.start) * 1000)}ms"
         values = {}
         for target in PANELS[title]["targets"]:
-            expression = target["expr"].replace("$job", "tickets/everlearn")
+            expression = target["expr"].replace("$job", "tickets/everlearn").replace("$model", "")
             for variable in ("$__rate_interval", "$__range", "$window"):
                 expression = expression.replace(variable, span)
             series = self.query(expression, self.end)

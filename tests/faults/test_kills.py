@@ -126,7 +126,7 @@ def test_a_kill_at_any_point_loses_nothing_and_undoes_no_erasure(
         history = TextHistory(kills, size=400)
         encoder = {"model": tiny_text_model(tmp_path / "model"), "precision": "fp32"}
         tolerance = 1e-3  # a key's last bits depend on the batch that it was encoded in
-        near = queries(60, LABELS, spread=1.5)
+        near = queries(300, LABELS, spread=1.5)  # many, as labels that share a cluster nearly tie
         asked = [{"text": spelled(each["vector"]), "top_k": 100} for each in near]
     daemon = make_daemon(**SETTINGS, **prefixed("encoder", encoder))
 

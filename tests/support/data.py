@@ -24,6 +24,26 @@ def clusters(count, labels=4, seed=0, spread=0.35, prefix="e"):
     ]
 
 
+def tagged(count, seed=0, spread=0.3, prefix="e"):
+    """Vectors that are the sum of their tags' centres. Each of t0 to t4 applies to a third."""
+    centres, generator = (
+        np.random.default_rng(1234).normal(size=(6, DIMENSIONS)),
+        np.random.default_rng(seed),
+    )
+    applies = generator.random((count, 5)) < 1 / 3
+    vectors = (
+        centres[5] + applies @ centres[:5] + spread * generator.normal(size=(count, DIMENSIONS))
+    )
+    return [
+        {
+            "id": f"{prefix}{n}",
+            "vector": vector.round(5).tolist(),
+            "labels": [f"t{t}" for t in np.flatnonzero(row)],
+        }
+        for n, (vector, row) in enumerate(zip(vectors, applies, strict=True))
+    ]
+
+
 def without(field, messages):
     return [{name: value for name, value in m.items() if name != field} for m in messages]
 

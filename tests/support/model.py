@@ -21,7 +21,7 @@ def open_model(folder, **settings):
 
 
 def scheduler_of(model):
-    return Scheduler(model.jobs, model.metrics)
+    return Scheduler([model])
 
 
 def settle(model, need=Need.SETTLE):

@@ -10,10 +10,12 @@ from .records import (
     LastRecord,
     Outgoing,
     Positions,
+    addressee,
     dead_letter,
     event_record,
     header,
     is_own,
+    message_record,
     stamp_of,
 )
 from .tls import shown_url, web_client

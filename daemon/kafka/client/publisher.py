@@ -62,7 +62,11 @@ class Publisher:
             self._clients.retry(attempt, "Write")
         return failures
 
-    def send_events(self, events: Sequence[Stamped]) -> list[RequestError | None]:
+    def send_events(self, events: Sequence[Stamped], model: str = "") -> list[RequestError | None]:
+        topic = self._settings.writes_topic
+        return self.send_in_order([event_record(topic, *each, model) for each in events])
+
+    def send_in_order(self, records: Sequence[Outgoing]) -> list[RequestError | None]:
         """Write a caller's events and wait. They go to one partition, so they stay in order."""
         topic = self._settings.writes_topic
         try:
@@ -70,7 +74,7 @@ class Publisher:
         except FAILURES as error:
             raise self.error_reply(topic, error) from error
         partition = random.choice(list(self.network.led_partitions(topic) or partitions))
-        failures = self.send([event_record(topic, *each, partition) for each in events])
+        failures = self.send([each._replace(partition=partition) for each in records])
         for failure in failures:
             if failure and not isinstance(failure, TOO_LARGE):
                 raise self.error_reply(topic, failure) from failure

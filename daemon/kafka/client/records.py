@@ -1,5 +1,6 @@
 """What everlearn reads from, and writes into, a Kafka record besides its JSON."""
 
+import json
 from typing import Any, NamedTuple
 
 from ....memory.ledger import Event, Stamp, make_stamp, now, time_of
@@ -7,6 +8,7 @@ from ...errors import RequestError
 from ...protocol.parser import encode_event
 
 _TIME_HEADER = "everlearn_time_us"
+_MODEL_HEADER = "everlearn_model"
 _ERROR_PREFIX = "__connect.errors."
 _LOG_APPEND_TIME = 1
 
@@ -44,6 +46,12 @@ def is_own(record: Any) -> bool:
     return header(record, _TIME_HEADER) is not None
 
 
+def addressee(record: Any) -> str | None:
+    """Name the model that a record is for alone, if it is for one."""
+    name = record.headers and header(record, _MODEL_HEADER)
+    return name.decode(errors="replace") if name else None
+
+
 def stamp_of(record: Any) -> Stamp:
     """Stamp a record with the end of its millisecond, so that a `forget` covers all of that.
 
@@ -58,14 +66,28 @@ def stamp_of(record: Any) -> Stamp:
     return make_stamp(millisecond * 1000 + 999, record.partition, record.offset)
 
 
-def event_record(topic: str, stamp: Stamp, event: Event, partition: int | None = None) -> Outgoing:
+def event_record(topic: str, stamp: Stamp, event: Event, model: str = "") -> Outgoing:
     """Make an event's record. A header holds the stamp, which may be too far ahead for a broker.
 
     There is no key: compaction by id would let a late label delete its example.
     """
+    return _own_record(topic, stamp, encode_event(event), model)
+
+
+def message_record(topic: str, stamp: Stamp, message: Any) -> Outgoing:
+    """Make a record of a message as it was sent, for any model, here or elsewhere, to read."""
+    return _own_record(topic, stamp, _json(message), "")
+
+
+def _json(message: Any) -> bytes:
+    # A broken character in a field that no model reads becomes the escape that it came as.
+    return json.dumps(message, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _own_record(topic: str, stamp: Stamp, value: bytes, model: str) -> Outgoing:
     time = time_of(stamp)
-    headers = ((_TIME_HEADER, b"%d" % time),)
-    return Outgoing(topic, encode_event(event), None, headers, partition, min(time, now()) // 1000)
+    headers = [(_TIME_HEADER, b"%d" % time), *[(_MODEL_HEADER, model.encode())] * bool(model)]
+    return Outgoing(topic, value, None, tuple(headers), None, min(time, now()) // 1000)
 
 
 def dead_letter(topic: str, record: Any, error: RequestError, cut: int | None = None) -> Outgoing:

@@ -78,10 +78,10 @@ def review_retention(clients: Clients, topic: str, first_start: bool) -> None:
         log.warning("%s will delete its old records (%s). %s", topic, shown, _SEEDING)
 
 
-def match_partitions(clients: Clients) -> None:
+def match_partitions(clients: Clients, encoded: str) -> None:
     """Give the encoded topic a partition for each one of the examples topic."""
     settings = clients.settings
-    source, encoded = settings.examples_topic, settings.encoded_topic
+    source = settings.examples_topic
     with clients.admin() as admin:
         counts = {t["name"]: len(t["partitions"]) for t in admin.describe_topics([source, encoded])}
         has, needs = counts[encoded], counts[source]

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from kafka import TopicPartition, errors
 from ....memory.keys import Key, Keys
 from ....memory.ledger import Input, Stamped, time_of
 from ...observe.metrics import Metrics
-from ...protocol.parser import Parser
+from ...protocol.inputs import KIND_OF_ENCODER
 from ...protocol.slices import input_of, slices
 from ...runtime.supervisor import heartbeat
 from ...settings import Settings
@@ -31,7 +30,6 @@ from ..client import (
 )
 from ..dead_letters import DeadLetterFilter
 from ..formats.encoded import ProgressReport, write_event
-from ..formats.reader import RecordReader
 
 log = logging.getLogger(__name__)
 
@@ -49,28 +47,30 @@ class EncodeWorker:
 
     def __init__(
         self,
+        name: str,
         settings: Settings,
         identity: str,
         make_keys: Callable[[list[Input]], Keys],
         metrics: Metrics,
         watermarks: Watermarks,
         clients: Clients,
+        publisher: Publisher,
+        record_filter: DeadLetterFilter,
     ) -> None:
-        assert settings.kafka.encoded_topic is not None
-        self._settings = settings.kafka
-        self._source, self._target = settings.kafka.examples_topic, settings.kafka.encoded_topic
+        self._settings = kafka = settings.kafka
+        self._source, self._target = kafka.examples_topic, kafka.encoded_topic_of(name)
         self._identity = identity
         self._make_keys = make_keys
         self._metrics = metrics
         self._watermarks = watermarks
         self._clients = clients
-        self._publisher = Publisher(clients)
-        parser = Parser.of(settings)
-        self._poll_records = _POLL_IMAGES if parser.inputs.kind.is_file else _POLL_RECORDS
-        reader = RecordReader(settings, parser, clients)
-        self._filter = DeadLetterFilter(settings.kafka, reader, metrics, self._publisher)
+        self._publisher = publisher
+        self._filter = record_filter
+        is_file = KIND_OF_ENCODER[settings.encoder.kind].is_file
+        self._poll_records = _POLL_IMAGES if is_file else _POLL_RECORDS
+        role = f"encode.{name}" if name else "encode"
         place = f"{settings.http.host}:{settings.http.port}"
-        self._membership = Membership(clients, "encode", self._source, place)
+        self._membership = Membership(clients, role, self._source, place)
         self._assignments = 0
         self._reported: dict[int, int] = {}  # how far each partition of ours has been passed on
 
@@ -80,13 +80,12 @@ class EncodeWorker:
 
     def run(self) -> None:
         try:
-            with closing(self._publisher):
-                while not self._clients.stop.is_set():
-                    records = self._membership.poll(self._poll_records)
-                    if self._assignments != self._membership.assignments:
-                        self._clients.retry(self._take_over, "Write")
-                    self._pass_on(records)
-                    self._report(records)
+            while not self._clients.stop.is_set():
+                records = self._membership.poll(self._poll_records)
+                if self._assignments != self._membership.assignments:
+                    self._clients.retry(self._take_over, "Write")
+                self._pass_on(records)
+                self._report(records)
         finally:
             self._membership.leave()
 
@@ -108,7 +107,7 @@ class EncodeWorker:
     def _make_room(self, numbers: set[int]) -> None:
         if numbers <= self._publisher.network.partitions(self._target):
             return
-        match_partitions(self._clients)
+        match_partitions(self._clients, self._target)
         if not numbers <= self._publisher.network.partitions(self._target, refresh=True):
             raise errors.StaleMetadata(f"{self._target} lacks partitions")
 

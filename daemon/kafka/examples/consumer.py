@@ -1,63 +1,50 @@
-"""Follows every partition of the topics that a replica learns from, from the ledger's offsets."""
+"""Follows every partition of the topics that a replica learns from, from the ledgers' offsets."""
 
 import concurrent.futures
 import math
 import time
-from collections import deque
 from contextlib import closing
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from kafka import TopicPartition, errors
 
-from ....memory.ledger import Stamped
-from ...protocol.slices import cost_of
 from ...runtime.supervisor import heartbeat
-from ...runtime.worker import Worker
-from ..client import Clients, Consumer, LastRecord, Positions, Watermarks
-from .positions import OffsetChecker, position
-from .sources import DirectSource
+from ..client import Clients, Consumer, Positions, Watermarks
+from .follower import Follower
+from .positions import OffsetChecker, TopicCheck, position_in
 
-_SLICES_AHEAD = 4  # beyond this the backlog stays in Kafka, as lag
 _POLL_RECORDS = 4096
 _POLL_IMAGES = 64
 _CHECK_SECONDS = 5.0
 
 
 class ExampleConsumer:
-    """Hands the topics' events to the worker, with no consumer group. Make it before that runs."""
+    """This reads the topics for all the models, with one consumer and no consumer group.
 
-    def __init__(
-        self, worker: Worker, clients: Clients, sources: list[DirectSource], watermarks: Watermarks
-    ) -> None:
-        self._worker = worker
+    Models that are at one place share each fetch. Those that are apart take turns.
+    """
+
+    def __init__(self, clients: Clients, followers: list[Follower], watermarks: Watermarks) -> None:
         self._clients = clients
-        self._sources = {source.topic: source for source in sources}
-        self._origins = {source.origin for source in sources}
+        self._followers = followers
         self._watermarks = watermarks
-        # How far each partition is: handed to the worker, and in the ledger.
-        self._submitted = dict(worker.first_offsets)
-        self._learned: Positions = {}  # empty until the topics are known to be those that were read
+        has_images = any(each.model.parser.inputs.kind.is_file for each in followers)
+        self._most = _POLL_IMAGES if has_images else _POLL_RECORDS
         self._assigned: set[tuple[str, int]] = set()
-        self._in_flight: deque[concurrent.futures.Future[None]] = deque()
+        self._readers: dict[TopicPartition, list[Follower]] = {}
+        self._cursors: dict[TopicPartition, int] = {}  # where each partition's next fetch goes on
+        self._turn = 0
         # Each partition's last check: its time, its end then, and its leader's epoch.
         self._checked_at: dict[tuple[str, int], float] = {}
         self._checked_ends: Positions = {}
         self._epochs: dict[tuple[str, int], int] = {}
 
     def learned(self) -> Positions:
-        return self._learned
-
-    def has_learned(self, ends: Positions) -> bool:
-        return all(self._learned.get(partition, -1) >= end for partition, end in ends.items())
-
-    def lag(self, partition: tuple[str, int]) -> int:
-        """Count the records that wait, whether for encode workers or for this daemon."""
-        learned = self._learned.get(partition, self._submitted.get(partition, 0))
-        return max(0, self._watermarks.ends.get(partition, 0) - learned)
-
-    def total_lag(self) -> int:
-        return sum(self.lag(each) for each in self._watermarks.ends if each[0] in self._origins)
+        """Say how far the slowest model is in each partition."""
+        reached = {at: [f.learned.get(at) for f in each] for at, each in self._readers.items()}
+        return {at: min(n or 0 for n in each) for at, each in reached.items() if None not in each}
 
     def run(self) -> None:
         def connect(**options: Any) -> closing[Consumer]:
@@ -79,34 +66,67 @@ class ExampleConsumer:
                 self._clients.retry(self._assign)
                 if self._watermarks.ends.keys() - self._assigned:  # brokers differ for a moment
                     stop.wait(1)
-            while self._in_flight and self._in_flight[0].done():
-                self._in_flight.popleft().result()
+            for each in self._followers:
+                each.tend()
             if not self._assigned:
                 stop.wait(0.02)
-            elif len(self._in_flight) >= _SLICES_AHEAD:
-                concurrent.futures.wait([self._in_flight[0]], timeout=0.1)
-            elif (records := self._clients.retry(self._poll)) is None:
+            elif not (takers := self._takers()):
+                firsts = [each.in_flight[0] for each in self._followers if each.is_busy]
+                concurrent.futures.wait(firsts, 0.1, concurrent.futures.FIRST_COMPLETED)
+            elif (records := self._clients.retry(partial(self._poll, takers))) is None:
                 self._clients.retry(self._assign)
                 stop.wait(1)
             elif records:
-                for topic, source in self._sources.items():
-                    self._take(source, [record for record in records if record.topic == topic])
+                self._hand_out(records, takers)
             else:
-                self._clients.retry(self._pass_markers)
+                self._clients.retry(partial(self._pass_markers, takers))
 
-    def _poll(self) -> list[Any] | None:
+    def _takers(self) -> list[Follower]:
+        """Choose who reads now. Models at one place wait for each other, to share encodings."""
+        busy = [each.submitted for each in self._followers if each.is_busy]
+        ready = (each for each in self._followers if not each.is_busy)
+        return [each for each in ready if each.is_dry or each.submitted not in busy]
+
+    def _aim(self, takers: list[Follower]) -> None:
+        """Set each partition to the place of a model that has records to read there."""
+        consumer, paused = self._consumer, self._consumer.paused()
+        for partition, readers in self._readers.items():
+            places = sorted({each.submitted[partition] for each in readers if each in takers})
+            if bool(places) == (partition in paused):
+                (consumer.resume if places else consumer.pause)(partition)
+            end = self._watermarks.ends.get(partition, 0)
+            if places := [place for place in places if place < end] or places[:1]:
+                if (place := places[self._turn % len(places)]) != self._cursors.get(partition):
+                    consumer.seek(partition, place)
+                self._cursors[partition] = place
+
+    def _poll(self, takers: list[Follower]) -> list[Any] | None:
         """Fetch records, or give None if a partition is no longer what was read of it."""
-        most = _POLL_IMAGES if self._worker.parser.inputs.kind.is_file else _POLL_RECORDS
         records: list[Any] = []
         try:
-            records = self._consumer.records(most)
+            self._aim(takers)
+            records = self._consumer.records(self._most)
             return records if self._is_unchanged(records) else None
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
             return None
         except errors.KafkaError:
-            for each in {TopicPartition(record.topic, record.partition) for record in records}:
-                self._consumer.seek(each, self._submitted[each])
+            for record in records:
+                self._cursors.pop(TopicPartition(record.topic, record.partition), None)
             raise
+
+    def _hand_out(self, records: list[Any], takers: list[Follower]) -> None:
+        for follower in takers:
+            places: dict[tuple[str, int], float] = {
+                partition: follower.submitted[partition]
+                for partition, cursor in self._cursors.items()
+                if partition.topic in follower.sources and cursor <= follower.submitted[partition]
+            }
+            follower.take(
+                [r for r in records if places.get((r.topic, r.partition), math.inf) <= r.offset]
+            )
+        for (topic, number), last in {(r.topic, r.partition): r for r in records}.items():
+            self._cursors[TopicPartition(topic, number)] = last.offset + 1
+        self._turn += 1
 
     def _is_unchanged(self, records: list[Any]) -> bool:
         """Check that no partition was truncated or made anew, and refilled, between fetches.
@@ -123,67 +143,51 @@ class ExampleConsumer:
             or epochs.get(each, self._epochs.get(each)) != self._epochs.get(each)
         ]
         due = [each for each in due if each in epochs or self._checker.has_leader(each)]
-        if due and self._checker.mismatch(due, self._submitted):
+        if due and self._checker.mismatch(due, self._furthest(due)):
             return False
         self._checked_at |= dict.fromkeys(due, now)
         self._checked_ends |= {each: ends.get(each, 0) for each in due}
         self._epochs |= epochs
         return True
 
+    def _furthest(self, partitions: list[TopicPartition]) -> Positions:
+        furthest: Positions = {}
+        for at in partitions:
+            if places := [each.submitted for each in self._followers if at in each.submitted]:
+                furthest |= position_in(max(places, key=itemgetter(at)), at)
+        return furthest
+
     def _assign(self) -> None:
-        checks = self._checker.check(sorted({*self._origins, *self._sources}), self._submitted)
-        moves: Positions = {}
-        for source in self._sources.values():
-            moves |= source.resume(checks, self._submitted)
-        self._submit([], self._submitted | moves)
-        self._assigned = {(topic, n) for topic, check in checks.items() for n in check.firsts}
-        partitions = [TopicPartition(*each) for each in self._assigned if each[0] in self._sources]
-        self._consumer.assign(partitions)
-        for each in partitions:
-            self._consumer.seek(each, self._submitted[each])
-        for each in self._assigned:
-            if each[0] in self._origins:
-                self._worker.metrics.lag.labels(*each).set_function(partial(self.lag, each))
+        checks: dict[object, dict[str, TopicCheck]] = {}  # models at one place share theirs
+        assigned, readers = set(), dict[TopicPartition, list[Follower]]()
+        for follower in self._followers:
+            place = (*follower.topics, frozenset(follower.submitted.items()))
+            if place not in checks:
+                checks[place] = self._checker.check(follower.topics, follower.submitted)
+            follower.resume(checks[place])
+            for topic, check in checks[place].items():
+                assigned |= {(topic, number) for number in check.firsts}
+                for number in check.firsts if topic in follower.sources else ():
+                    readers.setdefault(TopicPartition(topic, number), []).append(follower)
+        # A partition that came between two models' checks is left for the next assignment.
+        for partition, some in list(readers.items()):
+            if len(some) < sum(partition.topic in each.sources for each in self._followers):
+                del readers[partition]
+                assigned.remove(partition)
+        self._consumer.assign(list(readers))
+        self._assigned, self._readers, self._cursors = assigned, readers, {}
 
-    def _take(self, source: DirectSource, records: list[Any]) -> None:
-        """Hand the worker slices, each with the positions that it reaches."""
-        budget = self._worker.slice_tokens
-        events: list[Stamped] = []
-        reached: Positions = {}
-        start = spent = 0
-        for end, entry in enumerate(source.read(records, self._submitted), 1):
-            if isinstance(entry, list):
-                events += entry
-                spent += sum(map(cost_of, entry))
-            elif entry is not None:
-                reached |= entry
-            if spent >= budget or end == len(records):
-                for number, last in {r.partition: r for r in records[start:end]}.items():
-                    last_record = LastRecord(last.offset, last.timestamp or 0)
-                    reached |= position(source.topic, number, last.offset + 1, last_record)
-                self._submit(events, reached)
-                events, reached, start, spent = [], {}, end, 0
-
-    def _pass_markers(self) -> None:
+    def _pass_markers(self, takers: list[Follower]) -> None:
         """Move past transaction markers and aborted records, which a poll does not return."""
-        reached: Positions = {}
-        for each in self._consumer.assignment():
-            if self._submitted[each] < self._watermarks.ends.get(each, 0):
-                try:
-                    offset = self._consumer.position(each, timeout_ms=0)
-                except errors.LogTruncationError:
-                    return self._assign()
-                if offset is not None and offset > self._submitted[each]:
-                    reached[each.topic, each.partition] = offset
-        if reached:
-            self._submit([], reached)
+        for partition, cursor in list(self._cursors.items()):
+            if cursor >= self._watermarks.ends.get(partition, 0):
+                continue
+            try:
+                offset = self._consumer.position(partition, timeout_ms=0) or 0
+            except errors.LogTruncationError:
+                return self._assign()
+            for follower in self._readers[partition]:
+                if follower in takers and cursor <= follower.submitted[partition] < offset:
+                    follower.submit([], {(partition.topic, partition.partition): offset})
+                    self._cursors[partition] = offset
         return None
-
-    def _submit(self, events: list[Stamped], reached: Positions) -> None:
-        def note(future: concurrent.futures.Future[None]) -> None:
-            if future.exception() is None:
-                self._learned = self._learned | reached
-
-        self._in_flight.append(self._worker.learn_slice(events, reached))
-        self._in_flight[-1].add_done_callback(note)
-        self._submitted.update(reached)

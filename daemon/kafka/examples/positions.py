@@ -13,6 +13,8 @@ from ..client import NO_RECORD, BrokerError, Consumer, LastRecord, Positions
 
 log = logging.getLogger(__name__)
 
+CATCHING_UP = ("catching up", 0)  # among a named model's offsets: 1 until it has first caught up
+
 _SECOND_LOOK_SECONDS = 2.0
 
 
@@ -23,6 +25,13 @@ def position(topic: str, partition: int, offset: int, last: LastRecord | None = 
         found[f"{topic} last offset", partition] = last.offset
         found[f"{topic} last timestamp", partition] = last.timestamp
     return found
+
+
+def position_in(positions: Offsets, partition: tuple[str, int]) -> Positions:
+    """Give the entries that `position` made for one partition."""
+    return position(
+        *partition, positions[partition], _last_record(TopicPartition(*partition), positions)
+    )
 
 
 def offsets_in(positions: Offsets, topic: str) -> dict[int, int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....memory.ledger import Stamped
 from ...errors import RequestError
-from ...runtime.worker import Worker
+from ...runtime.handle import ModelHandle
 from ..client import NO_RECORD, BrokerError, Positions
 from ..dead_letters import DeadLetterFilter
 from ..formats.encoded import Encoded, ProgressReport, read_record
@@ -21,8 +21,8 @@ Entries = Sequence[list[Stamped] | Positions | None]
 class DirectSource:
     """The examples topic or the feedback topic, read as it is."""
 
-    def __init__(self, worker: Worker, record_filter: DeadLetterFilter, origin: str) -> None:
-        self._settings = worker.settings.kafka
+    def __init__(self, model: ModelHandle, record_filter: DeadLetterFilter, origin: str) -> None:
+        self._settings = model.settings.kafka
         self._filter = record_filter
         self.origin = origin  # the topic that the events were sent to
         self.topic = origin  # the one that the replica reads
@@ -65,13 +65,12 @@ class EncodedSource(DirectSource):
     encoded topic may expire or be made anew, and a replica can go back to reading directly.
     """
 
-    def __init__(self, worker: Worker, record_filter: DeadLetterFilter) -> None:
-        super().__init__(worker, record_filter, worker.settings.kafka.examples_topic)
-        assert self._settings.encoded_topic is not None
-        self.topic = self._settings.encoded_topic
-        self._identity = worker.encoder_description["identity"]
-        self._labels = worker.parser.labels
-        self._key_bytes = 2 * worker.encoder_description["dimensions"]
+    def __init__(self, model: ModelHandle, record_filter: DeadLetterFilter) -> None:
+        super().__init__(model, record_filter, model.settings.kafka.examples_topic)
+        self.topic = self._settings.encoded_topic_of(model.name)
+        self._identity = model.encoder_description["identity"]
+        self._labels = model.parser.labels
+        self._key_bytes = 2 * model.encoder_description["dimensions"]
         self._joined_late: set[int] = set()  # partitions whose first records were never seen
 
     def resume(self, checks: dict[str, TopicCheck], positions: Positions) -> Positions:

@@ -154,7 +154,8 @@ class ReplySender:
         if topic in ("", self._default):
             return self._default
         listed = any(fnmatchcase(topic, pattern) for pattern in self._settings.reply_topics)
-        if not listed or topic in self._settings.topics:
+        is_a_models = topic.rpartition(".")[0] == self._settings.encoded_topic
+        if not listed or topic in self._settings.topics or is_a_models:
             self._avoid(topic, "EVERLEARN_KAFKA__REPLY_TOPICS does not allow it")
         elif not _TOPIC_NAME.fullmatch(topic):
             self._avoid(topic, "no topic can have that name")

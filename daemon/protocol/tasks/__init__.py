@@ -3,5 +3,6 @@
 from .base import Task
 from .classify import Classify
 from .qa import QuestionAnswering
+from .tag import Tag
 
-TASKS: dict[str, Task] = {"classify": Classify(), "qa": QuestionAnswering()}
+TASKS: dict[str, Task] = {"classify": Classify(), "tag": Tag(), "qa": QuestionAnswering()}

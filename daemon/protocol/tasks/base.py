@@ -9,6 +9,8 @@ from ...settings import LimitSettings
 from ..schema import Shape
 
 if TYPE_CHECKING:  # messages are parsed without PyTorch
+    from torch import Tensor
+
     from ....memory.index import Neighbors
     from ....models.learners.base import Learner, Queries
 
@@ -19,6 +21,14 @@ class Lookup(NamedTuple):
     learner: "Learner"
     queries: "Queries"
     near: "Neighbors"
+
+
+class Verdict(NamedTuple):
+    """A verdict says how right a guess was."""
+
+    correct: bool
+    found: dict[str, bool]  # for each true label, whether the guess had it
+    f1: float | None = None  # if a guess can be partly right
 
 
 class Task(ABC):
@@ -44,10 +54,14 @@ class Task(ABC):
     def guess(self, lookup: Lookup) -> list[str]:
         """Answer examples that are not yet learned, without slow adaptation, if it can."""
 
+    def suggest(self, learner: "Learner", probabilities: "Tensor") -> list[Reply]:
+        """Give the fields of each review item that say what the model would answer."""
+        return [{"scores": scores} for scores in learner.rank(probabilities, 5)]
+
     @abstractmethod
     def served(self, reply: Reply) -> str | None:
         """Give what is remembered of a reply, to be scored when its label comes."""
 
     @abstractmethod
-    def score(self, guess: str | None, label: str, answer: str | None) -> tuple[bool, float | None]:
-        """Say whether a guess was right, and its F1 if it can be partly so."""
+    def score(self, guess: str | None, label: str, answer: str | None) -> Verdict:
+        """Compare what `guess` or `served` gave with the stored truth."""

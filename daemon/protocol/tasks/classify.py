@@ -7,7 +7,7 @@ from ...calls import Reply
 from ...settings import LimitSettings
 from ..names import read_label
 from ..schema import LabelReply
-from .base import Lookup, Task
+from .base import Lookup, Task, Verdict
 
 
 class Classify(Task):
@@ -29,7 +29,7 @@ class Classify(Task):
             return [
                 {"label": None, "confidence": 0.0, "abstain": True, "scores": []} for _ in top_k
             ]
-        probabilities, abstain, adapted = learner.predict(queries, near, adapt)
+        probabilities, abstain, adapted, _ = learner.predict(queries, near, adapt)
         ranked = learner.rank(probabilities, max(top_k))
         return [
             {"label": scores[0]["label"], "confidence": scores[0]["probability"]}
@@ -48,5 +48,5 @@ class Classify(Task):
     def served(self, reply: Reply) -> Any:
         return reply["label"]
 
-    def score(self, guess: str | None, label: str, answer: str | None) -> tuple[bool, None]:
-        return guess == label, None
+    def score(self, guess: str | None, label: str, answer: str | None) -> Verdict:
+        return Verdict(guess == label, {label: guess == label})

@@ -10,7 +10,7 @@ from ...settings import LimitSettings
 from ..inputs.base import check_text
 from ..names import is_integer
 from ..schema import SpanReply
-from .base import Lookup, Task
+from .base import Lookup, Task, Verdict
 
 if TYPE_CHECKING:  # messages are parsed without PyTorch
     from ....models.learners.mbpa.reader import MbpaReader
@@ -63,6 +63,7 @@ class QuestionAnswering(Task):
     def served(self, reply: Reply) -> str:
         return str(reply["answer"]["text"])
 
-    def score(self, guess: str | None, label: str, answer: str | None) -> tuple[bool, float]:
+    def score(self, guess: str | None, label: str, answer: str | None) -> Verdict:
         truth = Answer.of(answer or "").text
-        return exact_match(guess or "", truth), f1(guess or "", truth)
+        correct = exact_match(guess or "", truth)
+        return Verdict(correct, {label: correct}, f1(guess or "", truth))

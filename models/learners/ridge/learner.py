@@ -52,7 +52,7 @@ class SoftRidge(RidgeWithWords):
         self._clear_sums()
 
     def _clear_sums(self) -> None:
-        self._soft_gram = torch.zeros_like(self._gram)
+        self._soft_gram = self._gram.new_zeros(())  # a matrix only while there are soft targets
         self._soft_sums = torch.zeros_like(self._sums)
         self._soft_counts = self._sums.new_zeros(len(self._sums))
         self._soft_inverse.reset(self.option.ridge)
@@ -68,9 +68,8 @@ class SoftRidge(RidgeWithWords):
             self._influence = float(influence)
             self._soft_inverse.reset(self.option.ridge)
         self.sweeper.note_labeled(added, removed)
-        emptied = removed.classes[self.memory.labels.counts[removed.classes] == 0]
-        if len(emptied) and len(self.graph):
-            self._drop_classes(np.unique(emptied))
+        if len(self.graph) and len(emptied := self._emptied(removed)):
+            self._drop_classes(emptied)
         self.__dict__.pop("_soft_solution", None)
 
     def _note(self, features: Tensor, sign: int) -> None:
@@ -198,6 +197,7 @@ class SoftRidge(RidgeWithWords):
         targets = self.graph.dense("served", rows[used]).to(self.device).double()
         features = self._features(self._inputs(keys.take(used)))
         masses = targets.sum(dim=1, keepdim=True)
+        self._soft_gram = self._soft_gram.expand_as(self._gram).contiguous()
         self._soft_gram.addmm_(features.T, features * masses, alpha=sign)
         self._soft_inverse.note(features, sign * self._influence * masses)
         self._soft_sums.addmm_(targets.T, features, alpha=sign)

@@ -44,7 +44,7 @@ class RidgeWithWords(Ridge):
     def _words(self) -> "WordUpkeep":
         from .word_upkeep import WordUpkeep  # Numba is large, and plain vectors do without it
 
-        return WordUpkeep(self.memory, self.needs_inputs)
+        return WordUpkeep(self, self.needs_inputs)
 
     def jobs(self, checkpoint: Checkpoint, metrics: LearnerMetrics) -> list[Job]:
         self._is_loading = False
@@ -61,7 +61,7 @@ class RidgeWithWords(Ridge):
     def update(self, added: Examples, removed: Examples) -> None:
         super().update(added, removed)
         if self._has_terms and not self._is_loading:
-            self._words.update(added, removed)
+            self._words.update(added, removed, self._emptied(removed))
 
     def predict(self, queries: Queries, neighbors: Neighbors, adapt: bool) -> Prediction:
         return self._predict(queries, neighbors, adapt, None)
@@ -85,9 +85,19 @@ class RidgeWithWords(Ridge):
             scores = [_mixed(each, words, self.mix, is_blank) for each in scores]
             nearest = torch.where(is_blank, words.amax(dim=1), nearest)
             calibration = self._mixed_calibrations.get(adapt, calibration)
+        return self._decide(queries, neighbors, scores, nearest, calibration)
+
+    def _decide(
+        self,
+        queries: Queries,
+        neighbors: Neighbors,
+        scores: list[Tensor],
+        nearest: Tensor,
+        calibration: Calibration,
+    ) -> Prediction:
         temperature = calibration.temperature
         if not calibration.is_fitted:  # among few labels, the same lead in score means less
-            temperature = max(temperature, 0.5 / (1 + math.log(len(self.memory.labels))))
+            temperature = max(temperature, 0.5 / (1 + math.log(len(self.labels))))
         probabilities = self._softmax(scores[-1] / temperature)
         return Prediction(
             follow_copies(self.memory, queries, neighbors, probabilities),
@@ -101,15 +111,15 @@ class RidgeWithWords(Ridge):
 
         text = queries.values[row] if self.needs_inputs else ""
         features = orjson.loads(queries.features[row] or b"{}")
-        return reasons(
-            self._words.model, text, features, self.memory.labels.classes[label], self.mix
-        )
+        return reasons(self._words.model, text, features, self.labels.classes[label], self.mix)
 
     def tune(self) -> Iterator[None]:
         numbers, tried = self.memory.index.lowest(SAMPLE), list[Trials[Strengths]]()
         words = (yield from self._words.fit(numbers)) if self._has_terms else {}
         yield from self._tune(numbers, tried.append if words else lambda trials: None)
-        calibrators = {(mix, adapt): Calibrator() for mix in _MIXES for adapt in (True, False)}
+        calibrators = {
+            (mix, adapt): self._calibrator() for mix in _MIXES for adapt in (True, False)
+        }
         for trials in tried:
             self._try_mixes(trials, words, calibrators)
             yield

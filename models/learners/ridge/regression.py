@@ -11,13 +11,14 @@ from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.random import RandomState
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ....memory.index import Examples, Memory, Neighbors
+from ....memory.index import NO_CLASS, Examples, Memory, Neighbors
 from ....memory.keys import Ints, Keys
 from ..calibration import MIN_SAMPLE
 from ..tuned import HeldOut, Trials, TunedLearner
@@ -65,17 +66,26 @@ class Ridge(TunedLearner[Strengths]):
         self._inverse = Inverse(lambda: self._gram, self.option.ridge)
 
     def update(self, added: Examples, removed: Examples) -> None:
-        counts = self.memory.labels.counts
+        counts = self.labels.counts
         if new := len(counts) - len(self._sums):
             self._sums = torch.nn.functional.pad(self._sums, (0, 0, 0, new))
         for examples, sign in ((added, 1), (removed, -1)):
             if len(examples.classes):
                 features = self._features(self._inputs(examples.keys))
-                classes = torch.from_numpy(examples.classes).to(self.device)
                 self._gram.addmm_(features.T, features, alpha=sign)
-                self._sums.index_add_(0, classes, features, alpha=sign)
+                for columns in (
+                    torch.from_numpy(self.columns_of(examples.classes)).to(self.device).T
+                ):
+                    rows = slice(None) if columns.min() >= 0 else columns >= 0
+                    self._sums.index_add_(0, columns[rows], features[rows], alpha=sign)
                 self._note(features, sign)
-        self._sums[removed.classes[counts[removed.classes] == 0]] = 0
+        self._sums[self._emptied(removed)] = 0
+
+    def _emptied(self, removed: Examples) -> Ints:
+        """Give the columns of the labels that have gone with these examples."""
+        columns = np.setdiff1d(self.columns_of(removed.classes), NO_CLASS)
+        emptied: Ints = columns[self.labels.counts[columns] == 0]
+        return emptied
 
     def _note(self, features: Tensor, sign: int) -> None:
         self._inverse.note(features, sign)
@@ -88,7 +98,7 @@ class Ridge(TunedLearner[Strengths]):
 
     @cached_property
     def _solution(self) -> Solution:
-        return Solution(self._inverse, self._sums, self._targets(self.memory.labels.counts))
+        return Solution(self._inverse, self._sums, self._targets(self.labels.counts))
 
     def _targets(self, counts: NDArray[Any]) -> Tensor:
         return torch.from_numpy(targets_for(counts, self._balance)).to(self.device)
@@ -100,7 +110,7 @@ class Ridge(TunedLearner[Strengths]):
             each.ridge for each in self.options if len(numbers) >= MIN_SAMPLE
         ):
             (inverse := Inverse(lambda: self._gram, ridge)).factorize()
-            targets = self._targets(self.memory.labels.counts)
+            targets = self._targets(self.labels.counts)
             solutions[ridge] = Solution(inverse, self._sums.clone(), targets)
             yield
         yield from self._choose(numbers, partial(self._held_out_scores, solutions=solutions), keep)
@@ -131,7 +141,7 @@ class Ridge(TunedLearner[Strengths]):
         pulls = _local_fits(neighbors, held_out.usable, strengths)
         remainders = features - (torch.stack(pulls, dim=1) @ near).transpose(0, 1)
         local = torch.stack([self._by_class(neighbors.classes, pull) for pull in pulls])
-        copies = held_out.copies.sum(dim=1, keepdim=True)
+        copies = held_out.total
         scores: dict[Strengths, Tensor] = {}
         for ridge, solution in (solutions or {self.option.ridge: self._solution}).items():
             solution.widen(held_out.copies.shape[1])

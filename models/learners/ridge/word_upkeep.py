@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 from more_itertools import chunked
 
-from ....memory.index import Examples, Memory
+from ....memory.index import Examples
 from ....memory.job import Steps
 from ....memory.keys import Floats, Ints
+from ..base import Learner
 from .terms import BUCKETS, Entries, terms_of
 from .words import MOST_WEIGHTS, WordModel
 
@@ -29,8 +30,9 @@ _STEP, _LEARNED_AT_ONCE = 32, 128
 class WordUpkeep:
     """This owns the word model, which is fitted to a bounded sample of the labelled examples."""
 
-    def __init__(self, memory: Memory, reads_text: bool) -> None:
-        self._memory = memory
+    def __init__(self, learner: Learner, reads_text: bool) -> None:
+        self._memory, self._labels = learner.memory, learner.labels
+        self._columns_of = learner.columns_of
         self._reads_text = reads_text
         self.model = _empty()
         self._fitting = False
@@ -43,9 +45,7 @@ class WordUpkeep:
         pairs = zip_longest(texts, features)
         return [terms_of(text or "", orjson.loads(named or b"{}")) for text, named in pairs]
 
-    def update(self, added: Examples, removed: Examples) -> None:
-        counts = self._memory.labels.counts
-        emptied = np.unique(removed.classes[counts[removed.classes] == 0])
+    def update(self, added: Examples, removed: Examples, emptied: Ints) -> None:
         if self._fitting:
             self._touched.update(added.numbers.tolist(), removed.numbers.tolist())
             self._emptied.update(emptied.tolist())
@@ -70,20 +70,25 @@ class WordUpkeep:
 
     @property
     def _most_cells(self) -> int:
-        labels = len(self._memory.labels)
+        labels = len(self._labels)
         return min(_MOST_CELLS, _MOST_WORK // max(1, labels)) if labels <= MOST_LABELS else 0
 
     def _learn(self, examples: Examples) -> None:
-        if not (self._most_cells and self.model.widen(len(self._memory.labels.counts))):
+        if not (self._most_cells and self.model.widen(len(self._labels.counts))):
             self.model = _empty() if self.model.counts.any() else self.model
             return
         model = self.model
         for start in range(0, len(examples.numbers), _LEARNED_AT_ONCE):
             part = examples.take(slice(start, start + _LEARNED_AT_ONCE))
             if model.cells > 1.25 * self._most_cells or model.rows > 1.25 * _MOST_EXAMPLES:
-                part = part.take(model.counts[part.classes] < _FEW)
+                part = part.take(self._rarest(model.counts, part.classes) < _FEW)
             if numbers := part.numbers.tolist():
-                model.learn(numbers, part.classes, self._stored(numbers))
+                model.learn(numbers, self._columns_of(part.classes), self._stored(numbers))
+
+    def _rarest(self, counts: Ints, classes: Ints) -> Ints:
+        """Give the count of each class's rarest label. A class with no tag is common."""
+        rarest: Ints = np.append(counts, _MOST_EXAMPLES)[self._columns_of(classes)].min(axis=1)
+        return rarest
 
     def _stored(self, numbers: list[int]) -> list[Entries]:
         contents = self._memory.contents(numbers if self._reads_text else [])
@@ -91,15 +96,17 @@ class WordUpkeep:
 
     def _draft(self) -> Steps[tuple[WordModel, Ints]]:
         """Make a model with a row for each example of the sample, and give the rows' hashes."""
-        index, labels, most = self._memory.index, self._memory.labels, self._most_cells
+        index, labels, most = self._memory.index, self._labels, self._most_cells
         rare = _FEW * max(1, len(index) // 10_000)  # a label with fewer examples is drawn first
-        sample = index.lowest(_MOST_EXAMPLES if most else 0, np.minimum(1, labels.counts / rare))
+        counts = self._rarest(labels.counts, np.arange(len(self._memory.labels.counts)))
+        sample = index.lowest(_MOST_EXAMPLES if most else 0, np.minimum(1, counts / rare))
         frequencies, parts, cells = np.zeros(BUCKETS, np.int32), [], 0
         for numbers in chunked(sample.tolist(), _STEP):
             yield
             examples = index.get(np.array(numbers, np.int64))
             if documents := self._stored(examples.numbers.tolist()):
-                parts.append((examples.numbers.tolist(), examples.classes, documents))
+                columns = self._columns_of(examples.classes)
+                parts.append((examples.numbers.tolist(), columns, documents))
                 np.add.at(frequencies, np.concatenate(documents) >> 8, np.int32(1))
                 if (cells := cells + sum(map(len, documents))) > most:
                     break
@@ -151,6 +158,6 @@ def compile_loops() -> None:
     """Have Numba compile now, in a few seconds, what a request or an event would wait for."""
     model, documents = _empty(), [terms_of("a", {})]
     model.widen(1)
-    model.learn([1], np.zeros(1, np.int64), documents)
+    model.learn([1], np.zeros((1, 1), np.int64), documents)
     model.scores(documents)
     model.remove([1])

@@ -38,15 +38,15 @@ class WordModel:
             least = np.sort(frequencies[buckets])[-most_terms - 1]
             buckets = buckets[frequencies[buckets] > least]
         # Column 0 stands for every term that has none, and keeps no weight.
-        self._columns = np.zeros(BUCKETS, np.int32)
-        self._columns[buckets] = np.arange(1, len(buckets) + 1)
+        self._buckets: Buckets = np.append(buckets, BUCKETS).astype(np.int32)  # in order
+        self._columns: Buckets = np.append(np.arange(len(buckets)) + 1, 0).astype(np.int32)
         counts = np.append(0, frequencies[buckets])
         self._rarities: Floats = (1 + np.log((1 + documents) / (1 + counts))).astype(np.float32)
         self._terms = len(counts)
         self._weights: Floats = np.zeros((self._terms, 0), np.float32)
         self._cells: Entries = np.zeros(0, np.uint32)
         self._starts: Ints = np.zeros(1, np.int64)
-        self._classes: Ints = np.zeros(0, np.int64)
+        self._classes: Ints = np.zeros((0, 1), np.int64)  # each row's, padded with -1
         self._duals: Floats = np.zeros((0, 0), np.float32)
         self.rows = 0  # those of removed examples too
         self._places: dict[int, int] = {}  # by the example's number
@@ -76,18 +76,22 @@ class WordModel:
         ends = self._starts[first] + np.cumsum([len(each) for each in documents], dtype=np.int64)
         self._cells = _put(self._cells, self._starts[first], cells)
         self._starts = _put(self._starts, first + 1, ends)
-        self._classes = _put(self._classes, first, classes)
+        width = max(self._classes.shape[1], (classes := classes.reshape(len(numbers), -1)).shape[1])
+        self._classes = _put(_padded(self._classes, width), first, _padded(classes, width))
         self._duals = _put(self._duals, first, np.zeros((len(numbers), len(self.counts))))
         self._places.update(zip(numbers, range(first, self.rows), strict=True))
-        self.counts += np.bincount(classes, minlength=len(self.counts))
+        self._count(classes, 1)
         return np.arange(first, self.rows)
 
     def learn(self, numbers: Sequence[int], classes: Ints, documents: Sequence[Entries]) -> None:
         """Take new examples in at once, with their new terms while there is room for those."""
-        buckets = np.concatenate(documents) >> 8
-        new = np.unique(buckets[self._columns[buckets] == 0])
+        buckets = np.unique(np.concatenate(documents) >> 8).astype(np.int32)
+        places = self._buckets.searchsorted(buckets)
+        is_new = self._buckets[places] != buckets
+        new, places = buckets[is_new], places[is_new]
         if len(new) and (self._terms + len(new)) * len(self.counts) <= 1.25 * MOST_WEIGHTS:
-            self._columns[new] = np.arange(self._terms, self._terms + len(new))
+            self._buckets = np.insert(self._buckets, places, new)
+            self._columns = np.insert(self._columns, places, self._terms + np.arange(len(new)))
             self._rarities = _put(self._rarities, self._terms, self._rarities[:1].repeat(len(new)))
             self._weights = _put(self._weights, self._terms, np.zeros((len(new), len(self.counts))))
             self._terms += len(new)
@@ -99,7 +103,10 @@ class WordModel:
             [self._places.pop(each) for each in numbers if each in self._places], np.int64
         )
         _withdraw(rows, self._starts, self._cells, self._duals, self._weights)
-        self.counts -= np.bincount(self._classes[rows], minlength=len(self.counts))
+        self._count(self._classes[rows], -1)
+
+    def _count(self, classes: Ints, sign: int) -> None:
+        self.counts += sign * np.bincount(classes[classes >= 0], minlength=len(self.counts))
 
     def drop_classes(self, classes: Ints) -> None:
         """Clear the columns of classes that have gone, since new labels may be given them."""
@@ -131,7 +138,8 @@ class WordModel:
         return added
 
     def _weigh(self, documents: Sequence[Entries]) -> Entries:
-        return np.concatenate([_weigh(each, self._columns, self._rarities) for each in documents])
+        vocabulary = self._buckets, self._columns, self._rarities
+        return np.concatenate([_weigh(each, *vocabulary) for each in documents])
 
     def _step(self, rows: Ints) -> None:
         _ascend(rows, self._starts, self._cells, self._classes, self._duals, self._weights)
@@ -145,19 +153,38 @@ def _put(array: NDArray[T], start: int, rows: NDArray[np.generic]) -> NDArray[T]
     return array
 
 
+def _padded(classes: Ints, width: int) -> Ints:
+    more = width - classes.shape[1]
+    return np.pad(classes, ((0, 0), (0, more)), constant_values=-1) if more else classes
+
+
+@compiled
+def _find(buckets: Buckets, bucket: int) -> int:
+    """Give the first place that has this bucket or a later one, with no branch to mispredict."""
+    start, size = 0, len(buckets)
+    while size > 1:
+        half = size // 2
+        start += half * (buckets[start + half - 1] < bucket)
+        size -= half
+    return start
+
+
 @compiled
 def _range_of(bucket: int) -> int:
     return (bucket >= FIRST_RUN) + (bucket >= FIRST_OPENING)
 
 
 @compiled
-def _weigh(entries: Entries, columns: Buckets, rarities: Floats) -> Entries:
+def _weigh(entries: Entries, buckets: Buckets, columns: Buckets, rarities: Floats) -> Entries:
     """Turn terms into a row, in which each range of a text's terms has a fixed length."""
     values, squares = np.zeros(len(entries), np.float32), np.zeros(len(_SHARES))
+    found = np.zeros(len(entries), np.int64)  # each term's column
     for place in range(len(entries)):
         bucket, count = entries[place] >> 8, entries[place] & 255
+        at = _find(buckets, bucket)
+        found[place] = columns[at] * (buckets[at] == bucket)
         if bucket < FIRST_FEATURE:
-            values[place] = _SUBLINEAR[count] * rarities[columns[bucket]]
+            values[place] = _SUBLINEAR[count] * rarities[found[place]]
             squares[_range_of(bucket)] += values[place] ** 2
     cells = np.zeros(len(entries), np.uint32)
     for place in range(len(entries)):
@@ -166,8 +193,8 @@ def _weigh(entries: Entries, columns: Buckets, rarities: Floats) -> Entries:
             value = values[place] * math.sqrt(
                 _SHARES[_range_of(bucket)] / squares[_range_of(bucket)]
             )
-        if columns[bucket]:
-            cells[place] = np.int64(columns[bucket]) * _LEVELS + int(value / _UNIT + 0.5)
+        if found[place]:
+            cells[place] = found[place] * _LEVELS + int(value / _UNIT + 0.5)
     return cells
 
 
@@ -207,7 +234,9 @@ def _ascend(
     for row in rows:
         own, change = cells[starts[row] : starts[row + 1]], np.zeros(weights.shape[1], np.float32)
         square = _gather(own, weights, change)
-        change[classes[row]] -= 1
+        for place in range(classes.shape[1]):
+            if classes[row, place] >= 0:
+                change[classes[row, place]] -= 1
         for each in range(len(change)):
             change[each] = -(change[each] + _RIDGE * duals[row, each]) / (square + _RIDGE)
             duals[row, each] += change[each]

@@ -162,10 +162,6 @@ def test_a_labeling_tools_export_gives_its_labels(messages, write, need_label, c
     [
         ({"id": 1, "text": "a", "sentiment": "good"}, "'sentiment'. Name it"),
         ({"vector": [1], "tag": "x", "source": "mail"}, "'tag', 'source'. Name it"),
-        ({"text": "a", "labels": ["x", "y"]}, "'labels'. Name it"),
-        ({"text": "a", "labels": [[0, 1, "PERSON"]]}, "'labels'. Name it"),
-        ({"text": "a", "labels": [{"name": "bug"}]}, "'labels'. Name it"),
-        ({"text": "a", "labels": ""}, "'labels'. Name it"),
         (label_studio("a", mood="good", topic="soup"), "'mood', 'topic', "),
     ],
 )
@@ -176,6 +172,12 @@ def test_other_keys_are_sent_on_and_the_label_is_asked_for(messages, caplog, mes
     assert "--label-column ''" in warning
     with pytest.raises(FileError, match="labels are needed"):
         messages(lines(message), need_label=True)
+
+
+@pytest.mark.parametrize("labels", [["x", "y"], [[0, 1, "PERSON"]], [{"name": "bug"}], ""])
+def test_labels_that_are_not_one_label_are_left_to_the_daemon(messages, labels):
+    message = {"text": "a", "labels": labels}
+    assert messages(lines(message, message)) == [message] * 2
 
 
 @pytest.mark.parametrize(

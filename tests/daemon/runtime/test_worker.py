@@ -29,12 +29,14 @@ def running(worker):
 
 
 def learn(worker, messages):
-    events = map(worker.parser.event, messages)
-    return worker.learn(list(zip(worker.clock.take(len(messages)), events, strict=True)))
+    events = map(worker.models[""].parser.event, messages)
+    return worker.models[""].learn(list(zip(worker.clock.take(len(messages)), events, strict=True)))
 
 
 def answer(worker, messages):
-    return worker.answer([worker.parser.request(message) for message in messages])
+    return worker.models[""].answer(
+        [worker.models[""].parser.request(message) for message in messages]
+    )
 
 
 def test_requests_go_first_and_take_turns_with_learning(worker):
@@ -52,9 +54,9 @@ def test_a_request_that_comes_during_a_slice_goes_before_the_background_work(wor
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: (order.append(name), original(*a), then())[1])
 
-    note(worker._model, "apply", then=lambda: answer(worker, queries(1)))
-    note(worker._model, "answer")
-    note(job(worker._model, "tune"), "step")
+    note(worker.models[""]._model, "apply", then=lambda: answer(worker, queries(1)))
+    note(worker.models[""]._model, "answer")
+    note(job(worker.models[""]._model, "tune"), "step")
     futures = learn(worker, clusters(5))
     with running(worker):
         wait(futures, 30)
@@ -67,13 +69,15 @@ def test_a_full_queue_refuses_a_whole_batch_and_an_empty_one_takes_any(worker):
         learn(worker, clusters(1, prefix="refused"))
     with running(worker):
         wait(futures, 30)
-        assert worker.status().result(30)["examples"]["labeled"] == 150
+        assert worker.models[""].status().result(30)["examples"]["labeled"] == 150
     assert raised.value.code == "overloaded"
 
 
 def test_small_requests_share_a_batch_and_abandoned_ones_are_dropped(worker, monkeypatch):
-    batches, original = [], worker._model.answer
-    monkeypatch.setattr(worker._model, "answer", lambda r: batches.append(len(r)) or original(r))
+    batches, original = [], worker.models[""]._model.answer
+    monkeypatch.setattr(
+        worker.models[""]._model, "answer", lambda r: batches.append(len(r)) or original(r)
+    )
     futures = [answer(worker, [request])[0] for request in queries(6)]
     futures.pop(2).cancel()
     with running(worker):
@@ -82,7 +86,7 @@ def test_small_requests_share_a_batch_and_abandoned_ones_are_dropped(worker, mon
 
 
 def test_a_failure_stops_the_daemon_and_fails_all_that_waits(worker, monkeypatch):
-    monkeypatch.setattr(worker._model, "apply", lambda *_: 1 / 0)
+    monkeypatch.setattr(worker.models[""]._model, "apply", lambda *_: 1 / 0)
     futures = learn(worker, clusters(30))
     stopped = threading.Event()
     supervisor = Supervisor(stopped.set)

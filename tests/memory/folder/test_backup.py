@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from everlearn.daemon import EverlearnError
-from everlearn.memory.folder.backup import Backup, restore_backup, save_backup
+from everlearn.memory.folder.backup import Backup, restore_backup, save_backup, tar_of
 from everlearn.memory.folder.state_folder import StateFolder, has_state
 from everlearn.memory.keys import Keys
 from support.daemon import VECTORS, run_cli
@@ -22,7 +22,7 @@ from support.waiting import wait_for
 
 def backup_of(model):
     with closing(Backup(model.settings.state_dir, model.scrub)) as backup:
-        return b"".join(backup.chunks())
+        return b"".join(tar_of({"": backup}))
 
 
 def names(folder):
@@ -80,7 +80,7 @@ def test_backups_are_whole_while_the_daemon_learns_erases_and_answers(make_daemo
             chunks = daemon.client.backup_chunks()
             first = next(chunks)
             assert daemon.client.predict(queries(1, spread=0)[0])["label"] == "c0"
-            restore_backup([first, *chunks], tmp_path / f"copy{number}")
+            restore_backup([first, *chunks], {"": tmp_path / f"copy{number}"})
             with closing(sqlite3.connect(tmp_path / f"copy{number}/ledger.sqlite")) as ledger:
                 joined = "SELECT count(*) FROM examples JOIN inputs USING (number)"
                 assert ledger.execute(joined).fetchone() == (3000,)
@@ -122,7 +122,7 @@ def test_a_gradient_learner_is_restored_without_training_again(make_engine, tmp_
         settle(model)
         job(model, "train").save()
         learn(model, clusters(10, prefix="later"))
-        restore_backup([backup_of(model)], tmp_path / "copy")
+        restore_backup([backup_of(model)], {"": tmp_path / "copy"})
     with open_model(tmp_path / "copy", **settings) as model:
         assert (job(model, "train").position, model.ledger.counter("position")) == (100, 110)
 
@@ -140,7 +140,7 @@ def test_a_damaged_backup_is_refused_and_leaves_no_state(backup, tmp_path):
     (tmp_path / "kept.tar").write_bytes(backup)
     for content in (*damaged, b"<html>Sign in</html>"):
         with pytest.raises(EverlearnError, match="not a whole everlearn backup"):
-            restore_backup([content], tmp_path / "state")
+            restore_backup([content], {"": tmp_path / "state"})
         with pytest.raises(EverlearnError, match="not a whole everlearn backup"):
             save_backup([content], tmp_path / "kept.tar")
         assert not names(tmp_path / "state")
@@ -157,7 +157,7 @@ def test_a_tar_file_with_other_members_is_refused(tmp_path, name, kind):
     with tarfile.open(fileobj=content, mode="w") as archive:
         archive.addfile(member)
     with pytest.raises(EverlearnError, match="should not hold"):
-        restore_backup([content.getvalue()], tmp_path / "state")
+        restore_backup([content.getvalue()], {"": tmp_path / "state"})
     assert (names(tmp_path), names(tmp_path / "state")) == ({"state"}, set())
 
 
@@ -166,12 +166,12 @@ def test_ordinary_tools_can_check_and_compress_a_backup(backup, tmp_path):
     (tmp_path / "b.tar").write_bytes(backup)
     script = "tar xf b.tar && sha256sum -c SHA256SUMS && gzip b.tar"
     subprocess.run(script, shell=True, cwd=tmp_path, check=True)
-    restore_backup([(tmp_path / "b.tar.gz").read_bytes()], tmp_path / "state")
+    restore_backup([(tmp_path / "b.tar.gz").read_bytes()], {"": tmp_path / "state"})
     assert names(tmp_path / "state") == {"ledger.sqlite", "manifest.json"}
 
 
 def test_a_crash_in_a_restore_leaves_nothing_or_everything(backup, make_engine, tmp_path):
-    restore_backup([backup], tmp_path / "whole")
+    restore_backup([backup], {"": tmp_path / "whole"})
     early, late = tmp_path / "early", tmp_path / "late"
     shutil.copytree(tmp_path / "whole", early / "restore.part")
     shutil.copy(tmp_path / "whole/ledger.sqlite", early / "backup.part")

@@ -16,7 +16,6 @@ import pytest
 
 from everlearn.bench.apache_kafka import JavaProcess, fetch_jars, free_port
 from everlearn.daemon import RequestError
-from everlearn.daemon.kafka.client.clients import Clients
 from everlearn.daemon.kafka.formats.reader import RecordReader
 from support.brokers import QUICK_JAVA, need_java
 from support.model import open_model
@@ -160,7 +159,7 @@ def table(tmp_path, request):
     fields = FIELDS | getattr(request, "param", {})
     settings = {"encoder": {"model": tiny_text_model(tmp_path / "model")}, "fields": fields}
     with open_model(tmp_path / "state", **settings, kafka={"format": "debezium"}) as model:
-        reader = RecordReader(model.settings, model.parser, Clients(model.settings.kafka))
+        reader = RecordReader(model.settings, model.parser)
         offsets = iter(range(1000))
 
         def apply(*messages, key=b'{"id": 7}'):

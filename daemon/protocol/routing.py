@@ -1,0 +1,122 @@
+"""A router says which named models take a message that is addressed to none of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ...memory.ledger import Event, Forget
+from ..calls import Reply
+from ..errors import RequestError
+from ..settings import Settings
+from ..values import spell
+from .inputs import KINDS
+from .mapping import ABSENT, find
+from .parser import Parser
+from .tasks import TASKS
+
+_TARGETS = {task.target for task in TASKS.values()}
+
+
+class Router:
+    """This offers a message to each model whose `match` it meets. Any thread may use it."""
+
+    def __init__(self, settings: Settings, parsers: Mapping[str, Parser]) -> None:
+        self.parsers = parsers
+        self._any_parser = next(iter(parsers.values()))
+        self._matches = {name: model.match for name, model in settings.models.items()}
+        # A shared message's `label` may be another model's, so each reads only its own source.
+        self.hidden: dict[str, set[str]] = {}
+        paths = set()
+        for name, model in settings.models.items():
+            sources, target = model.fields.sources, parsers[name].task.target
+            self.hidden[name] = _TARGETS.difference(sources.get(target, [target]))
+            paths |= {target, *model.match, *(path for each in sources.values() for path in each)}
+        for parser in parsers.values():
+            parser.expect(paths | {path.partition(".")[0] for path in paths})
+
+    def select(self, message: Any) -> list[str]:
+        """Name the matching models that can use a message; or if none can, all that match."""
+        fields = self._any_parser.payload_of(message)
+        matching = [name for name in self.parsers if self._matches_message(name, message, fields)]
+        return [name for name in matching if self._can_use(name, message)] or matching
+
+    def takes(self, name: str, message: Any) -> bool:
+        """Say whether `select` would name a model, with less work."""
+        if not self._matches_message(name, message, self._any_parser.payload_of(message)):
+            return False
+        return self._can_use(name, message) or name in self.select(message)
+
+    def matches(self, name: str, fields: Mapping[str, Any], forgets: bool = False) -> bool:
+        """Say whether fields meet a model's `match`. An erasure need only not contradict it."""
+        for path, wanted in self._matches[name].items():
+            found = find(fields, path)
+            values = map(spell, found if isinstance(found, list) else [found])
+            given = [value for value in values if value not in (ABSENT, None, "")]
+            if not any(value in wanted for value in given) and (given or not forgets):
+                return False
+        return True
+
+    def events(self, message: Any, ignored: set[str]) -> dict[str, Event]:
+        """Read a message for each model that takes it. If one of them refuses it, all do."""
+        events = {}
+        for name in self.select(message):
+            try:
+                parser = self.parsers[name]
+                events[name] = parser.unreserved_event(message, ignored, self.hidden[name])
+                parser.labels.admit(events[name])
+            except RequestError as error:
+                raise RequestError(error.code, f"Model {name}: {error.message}") from None
+        return events
+
+    def split(self, requests: Sequence[Any]) -> dict[str, dict[int, Any]]:
+        """Give each model's requests by row. One that is no object is left for `join` to refuse."""
+        asked: dict[str, dict[int, Any]] = {}
+        for row, request in enumerate(requests):
+            try:
+                names = self.select(request)
+            except RequestError:
+                continue
+            for name in names:
+                asked.setdefault(name, {})[row] = request
+        return asked
+
+    @staticmethod
+    def gather(
+        count: int, asked: Mapping[str, Iterable[int]], answers: Mapping[str, Sequence[Reply]]
+    ) -> list[dict[str, Reply]]:
+        """Give each request's replies by model, from each model's replies to what it was asked."""
+        parts: list[dict[str, Reply]] = [{} for _ in range(count)]
+        for name, rows in asked.items():
+            for row, reply in zip(rows, answers[name], strict=True):
+                parts[row][name] = reply
+        return parts
+
+    def join(self, request: Any, replies: Mapping[str, Reply]) -> Reply:
+        """Make one reply of the models'. It is an error only if all of theirs are."""
+        try:
+            self._any_parser.payload_of(request)
+        except RequestError as error:
+            return error.reply()
+        ids = (reply["id"] for reply in replies.values())
+        request_id = next(filter(None, ids), None) or self._any_parser.id_of(request)
+        if replies and all("error" in reply for reply in replies.values()):
+            name, first = next((name, reply["error"]) for name, reply in replies.items())
+            return RequestError(first["code"], f"Model {name}: {first['message']}").reply(
+                request_id
+            )
+        answers = {n: {k: v for k, v in replies[n].items() if k != "id"} for n in sorted(replies)}
+        return {"id": request_id, "models": answers}
+
+    def _matches_message(self, name: str, message: Any, fields: Mapping[str, Any]) -> bool:
+        if self.matches(name, fields):
+            return True
+        return self.matches(name, fields, forgets=True) and (
+            self.parsers[name].read_fields(message).get("op") == Forget.kind
+        )
+
+    def _can_use(self, name: str, message: Any) -> bool:
+        parser = self.parsers[name]
+        fields = parser.read_fields(message, self.hidden[name])
+        if any(fields.get(each) is not None for each in ("op", parser.inputs.kind.field)):
+            return True
+        has_input = any(fields.get(each) is not None for each in KINDS)
+        return not has_input and fields.get(parser.task.target) is not None

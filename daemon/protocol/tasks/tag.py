@@ -1,0 +1,77 @@
+"""Tagging gives each input any number of labels, each with a probability of its own."""
+
+from typing import TYPE_CHECKING, Any
+
+from ....memory.ledger import Input, Record, join_tags, labels_in
+from ...calls import Reply
+from ...settings import LimitSettings
+from ...values import is_gap
+from ..names import read_tags
+from ..schema import TagReply
+from .base import Lookup, Task, Verdict
+
+if TYPE_CHECKING:  # messages are parsed without PyTorch
+    from torch import Tensor
+
+    from ....models.learners.base import Learner
+
+_SUGGESTED = 9  # scores of a review item: the console has a key for each
+
+
+class Tag(Task):
+    target = "labels"
+    has_labels = True
+    reply_shape = TagReply
+
+    def read_target(
+        self, fields: dict[str, Any], given: Input | None, limits: LimitSettings
+    ) -> tuple[str | None, None]:
+        for name in ("labels", "label"):
+            sent = fields.get(name)
+            # A blank cell says nothing, where an empty list says that no tag applies.
+            if not (is_gap(sent) or (isinstance(sent, str) and not sent.strip())):
+                return join_tags(read_tags(sent)), None
+        return None, None
+
+    def show_target(self, record: Record) -> list[str] | None:
+        return None if record.label is None else labels_in(record.label)
+
+    def reply(self, lookup: Lookup, adapt: bool, top_k: list[int]) -> list[Reply]:
+        learner, queries, near = lookup
+        if not learner.labels:
+            return [{"labels": [], "confidence": 0.0, "abstain": True, "scores": []} for _ in top_k]
+        probabilities, abstain, _, chosen = learner.predict(queries, near, adapt)
+        assert chosen is not None
+        counts = chosen.sum(dim=1).tolist()
+        confidences = probabilities.where(chosen, 1 - probabilities).prod(dim=1).tolist()
+        ranked = learner.rank(probabilities, max(*top_k, *counts))
+        return [
+            {
+                "labels": [score["label"] for score in scores[: counts[row]]],
+                "confidence": round(confidences[row], 6),
+                "abstain": abstains,
+                "scores": scores[: max(top_k[row], counts[row])],
+            }
+            for row, (scores, abstains) in enumerate(zip(ranked, abstain.tolist(), strict=True))
+        ]
+
+    def guess(self, lookup: Lookup) -> list[str]:
+        if not lookup.learner.labels:
+            return []
+        return list(map(self.served, self.reply(lookup, True, [1] * len(lookup.near.numbers))))
+
+    def suggest(self, learner: "Learner", probabilities: "Tensor") -> list[Reply]:
+        counts = (probabilities >= 0.5).sum(dim=1).tolist()
+        ranked = learner.rank(probabilities, max([_SUGGESTED, *counts]))
+        return [
+            {"scores": scores[:_SUGGESTED], "suggested": [each["label"] for each in scores[:count]]}
+            for scores, count in zip(ranked, counts, strict=True)
+        ]
+
+    def served(self, reply: Reply) -> str:
+        return join_tags(reply["labels"])
+
+    def score(self, guess: str | None, label: str, answer: str | None) -> Verdict:
+        guessed, true = set(labels_in(guess)), set(labels_in(label))
+        f1 = 2 * len(guessed & true) / (len(guessed) + len(true)) if guessed | true else 1.0
+        return Verdict(guessed == true, {tag: tag in guessed for tag in true}, f1)

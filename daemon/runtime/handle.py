@@ -1,0 +1,194 @@
+"""A handle is the transports' way to one model: its queues, which the worker serves."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+from ...memory.errors import ledger_errors
+from ...memory.folder.backup import Backup
+from ...memory.job import Job, Priority, Steps
+from ...memory.ledger import Effects, Offsets, Stamped
+from ..calls import Reply
+from ..errors import RequestError
+from ..model.model import Model
+from ..protocol.parser import Request
+from ..protocol.slices import slices
+from .awaited import AwaitedEvents
+from .queues import QueryQueue, Slice, SliceQueue
+
+T = TypeVar("T")
+
+_SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
+_QUIET_SECONDS = 60
+
+
+class WorkerState:
+    """This is what the worker and all its handles share. `wake` guards every queue."""
+
+    def __init__(self) -> None:
+        self.wake = threading.Condition()
+        self.stopping = False
+        self.asked_at = -math.inf
+        self.learned_at = 0.0
+
+    @contextmanager
+    def queueing(self) -> Iterator[None]:
+        with self.wake:
+            if self.stopping:
+                raise stopped()
+            yield
+            self.wake.notify()
+
+
+class ModelHandle(Job):
+    """This queues a model's requests, events and queries. As a job, it applies the events.
+
+    Any thread may use what comes before `pending`.
+    """
+
+    priority = Priority.FOREGROUND
+
+    def __init__(self, name: str, model: Model, shared: WorkerState) -> None:
+        self.name, self._model, self._shared = name, model, shared
+        self.settings, self.metrics = model.settings, model.metrics
+        self.parser, self.clock, self.has_reached = model.parser, model.clock, model.has_reached
+        self.encoder_description = model.encoder.description
+        self.unlearns_exactly = model.learner.unlearns_exactly
+        self.first_offsets = model.ledger.offsets()
+        self.is_catching_up = False  # it was added beside others, and has the topic still to learn
+        self._tokens = self.settings.queue.batch_tokens
+        self._request_tokens = self._tokens // model.learner.request_cost
+        self.requests: SliceQueue[Request] = SliceQueue(self.settings.queue.capacity)
+        self._events: SliceQueue[Stamped] = SliceQueue(self.settings.queue.capacity)
+        self.queries = QueryQueue(model.ledger.path)
+        self.awaited = AwaitedEvents()
+        self._in_hand: list[Future[Any]] = []
+        self.metrics.queue_depth.labels("requests").set_function(lambda: self.requests.depth)
+        self.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)
+
+    def refusal(self) -> RequestError | None:
+        """Say why it cannot answer. Half of a topic may hold what the other half erases."""
+        if not self.is_catching_up:
+            return None
+        return RequestError("unavailable", "The model is new, and is still learning the topic.")
+
+    def answer(self, requests: Sequence[Request], force: bool = False) -> list[Future[list[Reply]]]:
+        """Queue requests. `force` is for callers that bound their own work, and is not refused."""
+        self._shared.asked_at = time.monotonic()
+        parts = slices(requests, self._request_tokens)
+        return self._put(self.requests, [Slice(part) for part in parts], force)
+
+    def learn(self, events: Sequence[Stamped]) -> list[Future[list[Effects]]]:
+        parts = slices(events, self._tokens // _SHORT)
+        return self._put(self._events, [Slice(part) for part in parts], False)
+
+    def learn_slice(self, events: list[Stamped], offsets: Offsets) -> Future[Any]:
+        """Queue events from Kafka, with the offsets to commit in the same transaction."""
+        return self._put(self._events, [Slice(events, offsets)], force=True)[0]
+
+    @property
+    def slice_tokens(self) -> int:
+        """Give the size of a slice. A large one learns faster, but a request may wait for it."""
+        quiet = time.monotonic() - self._shared.asked_at > _QUIET_SECONDS
+        return self._tokens * _LONG if quiet else self._tokens // _SHORT
+
+    def restamp(self, events: list[Stamped]) -> Future[list[Stamped]] | None:
+        """Stamp a caller's events after what they change. None means that they are so already."""
+        restamper = self._model.restamper
+        return self._query(restamper.restamp(events)) if restamper.is_needed(events) else None
+
+    def read(self, query: Callable[[Model], T]) -> Future[T]:
+        """Run a quick function, which changes nothing, on the worker's thread."""
+
+        def steps() -> Steps[T]:
+            yield from ()
+            return query(self._model)
+
+        return self._query(steps())
+
+    def review(self, limit: int, kind: str) -> Future[Reply]:
+        return self._query(self._model.review(limit, kind))
+
+    def status(self) -> Future[Reply]:
+        return self.read(lambda model: model.status() | ({"idle": False} if self._events else {}))
+
+    def backup(self) -> Backup:
+        """Copy the state, on the caller's thread."""
+        return Backup(self.settings.state_dir, self._model.scrub)
+
+    @property
+    def recovered(self) -> bool:
+        return self._model.recovered
+
+    def has_bulk_changes(self) -> bool:
+        """Say whether a rename, a retirement or an erasure is unfinished, and will go on."""
+        if self._model.backlog.has_bulk_changes and self._shared.stopping:
+            raise stopped()
+        return self._model.backlog.has_bulk_changes
+
+    @property
+    def scrubbing_since(self) -> float:
+        return self._model.scrub.running_since
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._events) and self._model.writable
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._events or any(job.pending for job in self._model.jobs))
+
+    def step(self) -> None:
+        parts = self._take(self._events, self.slice_tokens, "event_queue")
+        offsets = {partition: at for part in parts for partition, at in part.offsets.items()}
+        events = [event for part in parts for event in part.items]
+        self.awaited.note(events, effects := self._model.apply(events, offsets))
+        remaining = iter(effects)
+        for part in parts:
+            part.future.set_result(list(islice(remaining, len(part.items))))
+        self._shared.learned_at = time.monotonic()
+
+    def answer_batch(self) -> None:
+        parts = self._take(self.requests, self._request_tokens, "request_queue")
+        with ledger_errors(self._model.ledger.path):
+            replies = iter(self._model.answer([each for part in parts for each in part.items]))
+        for part in parts:
+            for _ in part.items:
+                self.metrics.prediction_duration.observe(time.monotonic() - part.queued_at)
+            part.future.set_result(list(islice(replies, len(part.items))))
+
+    def fail_waiting(self) -> None:
+        waiting = [each.future for each in self.requests.take(math.inf)]
+        waiting += [each.future for each in self._events.take(math.inf)]
+        for future in self._in_hand + waiting + [each for _, each in self.queries.waiting]:
+            if not future.done():
+                future.set_exception(stopped())
+
+    def _take(self, queue: SliceQueue[Any], tokens: int, stage: str) -> list[Slice[Any]]:
+        with self._shared.wake:
+            parts = queue.take(tokens)
+        self._in_hand = [part.future for part in parts]
+        for part in parts:
+            self.metrics.stage_duration.labels(stage).observe(time.monotonic() - part.queued_at)
+        return parts
+
+    def _put(
+        self, queue: SliceQueue[Any], parts: list[Slice[Any]], force: bool
+    ) -> list[Future[Any]]:
+        if parts:
+            with self._shared.queueing():
+                queue.put(parts, force)
+        return [part.future for part in parts]
+
+    def _query(self, steps: Steps[T]) -> Future[T]:
+        with self._shared.queueing():
+            return self.queries.put(steps)
+
+
+def stopped() -> RequestError:
+    return RequestError("unavailable", "The daemon is stopping. Try again shortly.")
