@@ -17,6 +17,7 @@ from .lifelong.commands import qa_stream, text_stream
 from .soak import soak
 from .speed.command import speed
 from .tags import tags
+from .trust import trust
 
 if TYPE_CHECKING:
     from ..daemon.settings import Settings
@@ -148,7 +149,7 @@ def pretrain(
     terminal.say(f"Use it with: everlearn serve --encoder vae --model {out}")
 
 
-for command in (feedback, unlabeled, tags, text_stream, qa_stream, consistency, speed, soak):
+for command in (feedback, unlabeled, tags, trust, text_stream, qa_stream, consistency, speed, soak):
     app.command()(command)
 
 

@@ -42,7 +42,7 @@ def feedback(
             (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=False)),
             (banking.name, partial(measures.labeling, *given, _STOPS, by_queue=True)),
         ]
-    _report(runs)
+    report(runs)
 
 
 def unlabeled(
@@ -57,7 +57,7 @@ def unlabeled(
     for data, other, strangers in ((banking, clinc, None), (clinc, banking, unfamiliar)):
         runs += [(data.name, partial(few_labels, data, settings, seed)) for seed in range(seeds)]
         runs.append((data.name, partial(foreign, data, other.train, settings, strangers)))
-    _report(runs)
+    report(runs)
 
 
 def _intents() -> tuple["Dataset", "Dataset", "Part"]:
@@ -67,7 +67,7 @@ def _intents() -> tuple["Dataset", "Dataset", "Part"]:
     return load("banking77"), load("clinc150"), _out_of_scope()
 
 
-def _report(runs: Runs) -> None:
+def report(runs: Runs) -> None:
     from .results import Spread
 
     figures = defaultdict(list)

@@ -10,10 +10,20 @@ from typing import Any, Self, overload
 
 import httpx
 
-from .calls import Message, Reply, answer_to, erased_by, events_of, raise_rejection, requests_of
+from .calls import (
+    Message,
+    Reply,
+    Time,
+    answer_to,
+    erased_by,
+    events_of,
+    raise_rejection,
+    requests_of,
+)
 from .client import (
     DEFAULT_URL,
     Backoff,
+    LineReader,
     allow_not_found,
     batches,
     connection_errors,
@@ -22,7 +32,9 @@ from .client import (
     json_of,
     open_http,
     prefix_of,
+    query_of,
 )
+from .observe.evaluation import report_of
 from .values import spell
 
 
@@ -93,7 +105,48 @@ class AsyncClient:
         return None
 
     async def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        return dict(await self._call("GET", "/review", params={"limit": limit, "kind": kind}))
+        return await self._ask("review", limit=limit, kind=kind)
+
+    async def evaluate(
+        self, examples: Iterable[Message] | None = None, precision: float = 0.98
+    ) -> Reply:
+        if examples is None:
+            return await self._ask("evaluation", precision=precision)
+        parts = [
+            await self._call("POST", "/evaluation", content=body, params={"first": first + 1})
+            for first, body in batches(events_of(examples))
+        ]
+        return report_of(parts, precision)
+
+    async def discover(self, limit: int = 10) -> list[Reply]:
+        return list((await self._ask("discover", limit=limit))["groups"])
+
+    async def history(
+        self, example_id: str | None = None, since: Time | None = None, until: Time | None = None
+    ) -> Reply:
+        return await self._ask("history", id=example_id, since=since, until=until)
+
+    async def revert(
+        self, since: Time, until: Time | None = None, *, dry_run: bool = False, wait: bool = False
+    ) -> Reply:
+        if dry_run:
+            return await self._ask("revert", since=since, until=until)
+        return await self._send(wait, op="revert", since=since, until=until)
+
+    async def export(
+        self,
+        *,
+        subject: str | None = None,
+        label: str | None = None,
+        since: Time | None = None,
+        search: str | None = None,
+    ) -> AsyncIterator[Reply]:
+        wanted = query_of({"subject": subject, "label": label, "since": since, "search": search})
+        lines = LineReader()
+        async with self._exchange("GET", "/export", params=wanted) as response:
+            async for chunk in response.aiter_bytes():
+                for event in lines.feed(chunk):
+                    yield event
 
     async def settle(self) -> None:
         backoff = Backoff(self._timeout)
@@ -121,6 +174,9 @@ class AsyncClient:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+    async def _ask(self, route: str, **parameters: Any) -> Reply:
+        return dict(await self._call("GET", f"/{route}", params=query_of(parameters)))
 
     async def _send(self, wait: bool, **event: Any) -> Reply:
         return raise_rejection(await self.learn(event, wait=wait))

@@ -1,7 +1,8 @@
 """The calls that `Engine` and `Client` have in common, so that code can use either."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, Self, overload
 
 from .errors import RequestError
@@ -9,6 +10,7 @@ from .values import rows_of
 
 Message = Mapping[str, Any]
 Reply = dict[str, Any]
+Time = str | datetime  # with a zone
 
 
 class Calls(ABC):
@@ -31,8 +33,21 @@ class Calls(ABC):
         """Give what is stored for an id."""
 
     @abstractmethod
-    def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        """Give `unlabeled` examples that are worth a label, and labels that are `suspect`."""
+    def _ask(self, route: str, **parameters: Any) -> Reply: ...
+
+    @abstractmethod
+    def _evaluate(self, examples: list[Message], precision: float) -> Reply: ...
+
+    @abstractmethod
+    def export(
+        self,
+        *,
+        subject: str | None = None,
+        label: str | None = None,
+        since: Time | None = None,
+        search: str | None = None,
+    ) -> Iterator[Reply]:
+        """Give the stored examples that match, the oldest first, as events for `learn`."""
 
     @abstractmethod
     def settle(self) -> None:
@@ -88,6 +103,34 @@ class Calls(ABC):
     def retire(self, label: str, *, wait: bool = False) -> None:
         """Take a label off its examples, which stay."""
         self._send({"op": "retire", "label": label}, wait)
+
+    def review(self, limit: int = 20, kind: str = "all") -> Reply:
+        """Give `unlabeled` examples that are worth a label, and labels that are `suspect`."""
+        return self._ask("review", limit=limit, kind=kind)
+
+    def evaluate(self, examples: Iterable[Message] | None = None, precision: float = 0.98) -> Reply:
+        """Estimate the accuracy from the stored examples, or measure it on these labelled ones."""
+        if examples is None:
+            return self._ask("evaluation", precision=precision)
+        return self._evaluate(events_of(examples), precision)
+
+    def discover(self, limit: int = 10) -> list[Reply]:
+        """Give groups of unlabelled examples that may be new labels."""
+        return list(self._ask("discover", limit=limit)["groups"])
+
+    def history(
+        self, example_id: str | None = None, since: Time | None = None, until: Time | None = None
+    ) -> Reply:
+        """Say what changed when, or give one example's versions."""
+        return self._ask("history", id=example_id, since=since, until=until)
+
+    def revert(
+        self, since: Time, until: Time | None = None, *, dry_run: bool = False, wait: bool = False
+    ) -> Reply:
+        """Take back the events of a window, and give the receipt; or only count what it changes."""
+        if dry_run:
+            return self._ask("revert", since=since, until=until)
+        return self._send({"op": "revert", "since": since, "until": until}, wait)
 
     def _learn_and_wait(self, events: list[Message]) -> Reply:
         return self._learn(events)

@@ -7,7 +7,9 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from enum import Enum
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +19,9 @@ import httpx
 import orjson
 from more_itertools import constrained_batches
 
-from .calls import Calls, Message, Reply
+from .calls import Calls, Message, Reply, Time
 from .errors import NO_SUCH_MODEL, EverlearnError, RequestError
+from .observe.evaluation import report_of
 from .values import is_gap, spell
 
 DEFAULT_URL = "http://127.0.0.1:8080"
@@ -73,8 +76,32 @@ class Client(Calls):
             return dict(self._call("GET", "/examples", params={"id": spell(example_id)}))
         return None
 
-    def review(self, limit: int = 20, kind: str = "all") -> Reply:
-        return dict(self._call("GET", "/review", params={"limit": limit, "kind": kind}))
+    def _ask(self, route: str, **parameters: Any) -> Reply:
+        return dict(self._call("GET", f"/{route}", params=query_of(parameters)))
+
+    def _evaluate(self, examples: list[Message], precision: float) -> Reply:
+        parts = [
+            self._call("POST", "/evaluation", content=body, params={"first": first + 1})
+            for first, body in batches(examples)
+        ]
+        return report_of(parts, precision)
+
+    def export(
+        self,
+        *,
+        subject: str | None = None,
+        label: str | None = None,
+        since: Time | None = None,
+        search: str | None = None,
+    ) -> Iterator[Reply]:
+        lines = LineReader()
+        for chunk in self.export_chunks(subject=subject, label=label, since=since, search=search):
+            yield from lines.feed(chunk)
+
+    def export_chunks(self, **parameters: Any) -> Iterator[bytes]:
+        """Give an export's bytes as they arrive. It takes the parameters of the route."""
+        with self._exchange("GET", "/export", params=query_of(parameters)) as response:
+            yield from response.iter_bytes()
 
     def settle(self) -> None:
         """Wait until the daemon is idle. Under steady traffic that may be never."""
@@ -136,6 +163,24 @@ class Backoff:
         if time.monotonic() > self._deadline:
             raise EverlearnError(f"The daemon was still busy after {self._timeout:g} seconds.")
         return _SHORTEST_PAUSE
+
+
+class LineReader:
+    """This reads JSON Lines from chunks. httpx's own would also split at U+2028, inside a text."""
+
+    def __init__(self) -> None:
+        self._rest = bytearray()
+
+    def feed(self, chunk: bytes) -> Iterator[Reply]:
+        self._rest += chunk
+        if b"\n" in chunk:
+            *lines, self._rest = self._rest.split(b"\n")
+            yield from map(orjson.loads, lines)
+
+
+def query_of(parameters: Message) -> dict[str, Any]:
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return {n: v.isoformat() if isinstance(v, datetime) else spell(v) for n, v in given.items()}
 
 
 def open_http(kind: type[Http], url: str, token: str | None, timeout: float) -> Http:
@@ -217,7 +262,8 @@ def join_receipts(by_first_index: dict[int, Reply]) -> Reply:
 
 
 def _summed(effects: list[Reply]) -> dict[str, int]:
-    return {name: sum(each[name] for each in effects) for name in _EFFECTS}
+    names = dict.fromkeys(chain(_EFFECTS, *effects))
+    return {name: sum(each.get(name, 0) for each in effects) for name in names}
 
 
 def batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:

@@ -8,17 +8,22 @@ from itertools import repeat
 from os import PathLike
 from typing import Any
 
+import orjson
 from more_itertools import roundrobin, sliced
 
 from ..memory.errors import ledger_errors
 from ..memory.folder.state_folder import LEDGER
 from ..memory.job import Need, run_steps
 from ..memory.ledger import Effects, Stamped
-from .calls import Calls, Message, Reply
+from .calls import Calls, Message, Reply, Time
 from .errors import EverlearnError, invalid
+from .files.writer import json_lines
 from .model.model import Model
+from .model.queries import QUERIES
+from .observe.evaluation import report_of
 from .observe.status import summary_of
 from .protocol.event_batch import EventBatch, parse_events
+from .protocol.filters import Filter
 from .protocol.request_batch import RequestBatch
 from .protocol.shared_batch import SharedBatch
 from .protocol.slices import slices
@@ -101,7 +106,9 @@ class Engine(Calls):
                 is_exact = all(runtime.models[n].learner.unlearns_exactly for n in shared.events)
                 return shared.receipt({}, is_exact, _apply(runtime, shared.events))
             model = runtime.models[self._name]
-            batch = EventBatch(model.parser, parse_events(model.parser, events), model.clock)
+            parsed = parse_events(model.parser, events)
+            run_steps(model.examples.check_versions(parsed))
+            batch = EventBatch(model.parser, parsed, model.clock)
             effects = _apply(runtime, {self._name: batch.events})[self._name]
             return batch.receipt((), model.learner.unlearns_exactly, effects)
 
@@ -133,11 +140,33 @@ class Engine(Calls):
 
     def example(self, example_id: str) -> Reply | None:
         with self._model() as model:
-            return model.example(str(spell(example_id)))
+            return model.examples.get(str(spell(example_id)))
 
-    def review(self, limit: int = 20, kind: str = "all") -> Reply:
+    def _ask(self, route: str, **parameters: Any) -> Reply:
         with self._model(Need.REVIEW) as model:
-            return run_steps(model.review(limit, kind))
+            return run_steps(QUERIES[route](model, **parameters))
+
+    def _evaluate(self, examples: list[Message], precision: float) -> Reply:
+        with self._model(Need.PREDICT) as model:
+            events = parse_events(model.parser, examples).results
+            return report_of(
+                [run_steps(model.evaluation.of_given(events, model.key_maker))], precision
+            )
+
+    def export(
+        self,
+        *,
+        subject: str | None = None,
+        label: str | None = None,
+        since: Time | None = None,
+        search: str | None = None,
+    ) -> Iterator[Reply]:
+        wanted = Filter.of(subject, label, since, search)
+        reached: int | None = 0
+        while reached is not None:
+            with self._model() as model:
+                events, reached = model.examples.export(wanted, reached)
+            yield from map(orjson.loads, json_lines(events).splitlines())
 
     def close(self) -> None:
         """Scrub what was erased, and release the state folder."""

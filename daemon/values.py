@@ -12,6 +12,7 @@ from uuid import UUID
 
 import orjson
 
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])")
 _LONGEST_LIST = 20_000  # characters of a cell that is read as a list of tags
 
 
@@ -59,6 +60,22 @@ def split_tags(cell: str) -> list[Any]:
 def _read_python_list(cell: str) -> Any:
     # NumPy writes ['a' 'b'], which Python would read as one string.
     return ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell))
+
+
+def as_text_cell(value: Any) -> str:
+    """Write a value for a CSV file, with an apostrophe before what a spreadsheet would run.
+
+    >>> [as_text_cell(each) for each in ("=1+1", "'=1", "it's", -0.5, ["a"], None)]
+    ["'=1+1", "''=1", "it's", '-0.5', '["a"]', '']
+    """
+    if not isinstance(value, str):
+        options = orjson.OPT_SERIALIZE_NUMPY
+        return "" if value is None else orjson.dumps(value, str, options).decode()
+    return "'" + value if _FORMULA.match(value) else value
+
+
+def from_text_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def class_name(place: Any, names: list[str]) -> Any:

@@ -3,7 +3,7 @@
 import typer
 
 from ..terminal import new_app, run
-from . import backup, daemon, feedback, learn, query
+from . import backup, daemon, feedback, history, insight, learn, query
 
 app = new_app("A classifier that keeps learning from a stream, and does not forget.")
 for command in (
@@ -14,6 +14,11 @@ for command in (
     query.status,
     query.labels,
     query.review,
+    insight.evaluate,
+    insight.discover,
+    insight.export,
+    history.history,
+    history.revert,
     feedback.label,
     feedback.unlabel,
     feedback.rename,

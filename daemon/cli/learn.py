@@ -1,27 +1,23 @@
 """`everlearn learn`: sends a file's examples to the daemon, or straight to Kafka."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from more_itertools import constrained_batches
 from typer import Argument, Option
 
-from ...memory.ledger import EFFECTS
 from ..calls import Reply
 from ..client import DEFAULT_URL
 from ..errors import EverlearnError, RequestError
 from ..files import Columns, Row, read_rows
+from ..files.sending import add_receipt, batches, messages_of, new_report, spoils_one_row
 from ..terminal import print_json, progress_bar, say, warn
 from . import options
 from .receipts import tell_effects
 
-_BATCH_ROWS = 256
-_BATCH_BYTES = 4 * 2**20
-_BATCH_IMAGES = 64  # few enough for a CPU to encode them well within the client's timeout
 _SHOWN_REJECTIONS = 20
 
 Send = Callable[[list[dict[str, Any]]], Reply]
@@ -56,8 +52,7 @@ def learn(
     columns = Columns(
         text_column, label_column, id_column, subject_column, vector_column, feature_column
     )
-    effects = dict.fromkeys(EFFECTS, 0)
-    total: Reply = {"accepted": 0, "rejected": [], "warnings": [], "effects": effects}
+    total = new_report()
     with ExitStack() as stack:
         if kafka:
             send: Send = _to_kafka(stack, kafka, config, model_name)
@@ -82,24 +77,8 @@ def learn(
         raise typer.Exit(1)
 
 
-def batches(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    """Group rows, up to a count and a size. A row that is larger than a batch goes alone."""
-    return map(list, constrained_batches(rows, _BATCH_BYTES, get_len=_room, strict=False))
-
-
-def _room(row: Row) -> int:
-    size = sum(len(value) for value in row.fields.values() if isinstance(value, str))
-    return max(size, _BATCH_BYTES // (_BATCH_IMAGES if "image" in row.fields else _BATCH_ROWS))
-
-
-def spoils_one_row(error: RequestError, messages: list[dict[str, Any]]) -> bool:
-    """Say whether a whole call was refused only because its one row is past the body limit."""
-    return error.code == "too_large" and len(messages) == 1
-
-
 def _send(rows: list[Row], send: Send, total: Reply) -> None:
-    sound = [row for row in rows if row.error is None]
-    messages = [row.fields for row in sound]
+    messages = messages_of(rows)
     try:
         receipt = send(messages)
     except RequestError as error:
@@ -107,18 +86,7 @@ def _send(rows: list[Row], send: Send, total: Reply) -> None:
             raise
         refusal = {"index": 0, "code": error.code, "message": error.message}
         receipt = {"accepted": 0, "rejected": [refusal], "warnings": []}
-    rejected = [(row, "invalid_input", row.error) for row in rows if row.error]
-    rejected += [(sound[r["index"]], r["code"], r["message"]) for r in receipt["rejected"]]
-    total["accepted"] += receipt["accepted"]
-    if "effects" in receipt and "effects" in total:
-        total["effects"] = {n: sum(r["effects"][n] for r in (total, receipt)) for n in EFFECTS}
-    elif receipt["accepted"]:
-        total.pop("effects", None)
-    total["rejected"] += [
-        ({"file": row.file} if row.file else {"line": row.line}) | {"code": code, "message": text}
-        for row, code, text in sorted(rejected, key=lambda rejection: rejection[0].line)
-    ]
-    total["warnings"] += [text for text in receipt["warnings"] if text not in total["warnings"]]
+    add_receipt(total, rows, receipt)
 
 
 def _report(total: Reply, as_json: bool) -> None:

@@ -1,5 +1,7 @@
 """Flags that several commands share."""
 
+import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +13,8 @@ from ..client import Client
 if TYPE_CHECKING:
     from ..settings import Settings
 
+_UNITS = ("seconds", "minutes", "hours", "days", "weeks")
+
 Url = Annotated[str, Option(envvar="EVERLEARN_URL", help="Where the daemon listens.")]
 Token = Annotated[
     str | None, Option(envvar="EVERLEARN_HTTP__TOKEN", help="The daemon's bearer token.")
@@ -20,6 +24,8 @@ ModelName = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, Option(help="With Kafka, wait until the daemon has applied the events.")]
+Since = Annotated[str | None, Option(help="ISO 8601 with a zone, or an age such as 90m, 2h or 3d.")]
+Until = Annotated[str | None, Option(help="The same. By default, now.")]
 
 Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
 Set = Annotated[
@@ -43,6 +49,14 @@ FeatureColumns = Annotated[
     list[str] | None,
     Option(help="A column to learn from beside the input. Repeat it.", rich_help_panel="Columns"),
 ]
+
+
+def time_of(given: str | None) -> str | None:
+    """Turn an age into the time that long ago. Anything else is left for the daemon to read."""
+    if not (age := re.fullmatch(r"(\d{1,4})([smhdw])", given or "")):
+        return given
+    unit = next(name for name in _UNITS if name.startswith(age[2]))
+    return (datetime.now(UTC) - timedelta(**{unit: int(age[1])})).isoformat()
 
 
 def connect(url: str, token: str | None, model_name: str | None, timeout: float = 120) -> Client:

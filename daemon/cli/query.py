@@ -1,5 +1,6 @@
 """Commands that ask a running daemon."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +11,10 @@ from ..calls import Reply
 from ..client import DEFAULT_URL, Client
 from ..errors import RequestError
 from ..files import Columns, Row, read_rows
+from ..files.sending import batches, spoils_one_row
 from ..terminal import out, percent, print_json, say, table, warn
 from . import options
-from .learn import batches, spoils_one_row
+from .output import AnsweredRows
 
 _MODEL_COLUMNS = ["model", "task", "labelled", "unlabelled", "labels", "lag", "state"]
 
@@ -21,6 +23,9 @@ def predict(
     texts: Annotated[list[str] | None, Argument(help="Texts to classify.")] = None,
     file: Annotated[
         Path | None, Option(help="Classify each row of a file, an image, or a folder of images.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option(help="Write the file's rows with their answers, as .csv or .jsonl.")
     ] = None,
     context: Annotated[
         str | None, Option(help="For question answering: the passage that the texts ask about.")
@@ -46,13 +51,17 @@ def predict(
     """Classify texts or a file. With --json, one reply a line."""
     if bool(texts) == bool(file):
         raise typer.BadParameter("give either texts or --file")
+    if output and not file:
+        raise typer.BadParameter("--output goes with --file")
     if request_id and len(texts or []) != 1:
         raise typer.BadParameter("--id goes with a single text")
     if file:
         columns = Columns(
             text=text_column, id=id_column, vector=vector_column, features=feature_column
         )
-        rows = read_rows(file, columns, ignore_label=True, encoding=encoding)
+        rows = read_rows(
+            file, columns, ignore_label=True, encoding=encoding, whole_rows=bool(output)
+        )
     else:
         field, about = ("text", {}) if context is None else ("question", {"context": context})
         given = [{"id": request_id, field: text, **about} for text in texts or []]
@@ -60,17 +69,20 @@ def predict(
     shared: Reply = {"top_k": top_k, "explain": explain, "adapt": adapt}
     shared |= {"remember": remember, "subject": subject}
     failed = False
-    with options.connect(url, token, model_name) as client:
+    with options.connect(url, token, model_name) as client, ExitStack() as stack:
+        answered = output and stack.enter_context(AnsweredRows(output))
         for batch in batches(rows):
             for row, reply in zip(batch, _ask(client, batch, shared), strict=True):
                 failed |= any(
                     "error" in each for each in (reply, *reply.get("models", {}).values())
                 )
+                if answered:
+                    answered.add(row, reply)
                 if as_json:
                     print_json(reply)
                 elif "error" in reply:
                     warn((f"{row.place}: " if file else "") + reply["error"]["message"])
-                else:
+                elif not answered:
                     name = reply["id"] or row.file or f"line {row.line}"
                     _show(client, reply, name if file else None)
     if failed:
@@ -119,6 +131,7 @@ def _show(client: Client, reply: Reply, name: str | None) -> None:
         say(f"{prefix}nothing is learned yet")
         return
     note = "  (abstains: this is unlike anything learned)" if reply["abstain"] else ""
+    note = note or "  (confident)" * reply.get("confident", False)
     say(f"{prefix}{_label_of(reply)}  {percent(reply['confidence'])}{note}{cut}")
     for score in (
         [] if name else reply["scores"][len(reply["labels"]) if "labels" in reply else 1 :]
@@ -157,12 +170,17 @@ def status(
         *((name.replace("_", " "), percent(rate)) for name, rate in found["quality"].items()),
         ("encoder", f"{encoder['kind']} {encoder.get('model') or encoder['dimensions']}"),
         ("learner", f"{found['learner']} on {found['device']}"),
+        *([("confident", _promise(found["confident"]))] if "confident" in found else []),
         ("model version", found["model_version"]),
         ("lag", "no Kafka" if found["lag"] is None else f"{found['lag']:,} records"),
         *(("Kafka", problem) for problem in found.get("kafka_errors", ())),
         ("idle", "yes" if found["idle"] else "no"),
     ]
     out.print(table(["", ""], rows))
+
+
+def _promise(of: Reply) -> str:
+    return of["reason"] or f"{percent(of['coverage'])} of answers, {percent(of['precision'])} right"
 
 
 def _model_row(name: str, status: Reply) -> list[object]:

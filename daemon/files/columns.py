@@ -20,7 +20,7 @@ _SYNONYMS = {
     "label": ("category", "intent", "class"),
 }
 TAG_COLUMNS = ("labels", "tags")  # read only from a table with no other column of labels
-_OPTIONS = ("confirmed", "remembered", "top k", "adapt", "explain", "remember")  # of messages
+_OPTIONS = ("confirmed", "remembered", "top k", "adapt", "explain", "remember", "time")
 # What Label Studio's short export has beside a task's data and its annotation.
 _LABEL_STUDIO = {"annotation id", "annotator", "created at", "updated at", "lead time", "agreement"}
 _SEPARATORS = re.compile(r"[\s_\ufeff\u200b]+")
@@ -51,6 +51,7 @@ class Selection:
     columns: Columns
     need_label: bool
     ignore_label: bool
+    whole_rows: bool = False  # whether the other columns are wanted too, in each row's `source`
 
     @property
     def chosen(self) -> dict[str, str]:
@@ -79,7 +80,7 @@ class Selection:
         places = self._match(header)
         if "subject" in places and "subject" not in self.chosen:
             names = {normalize(header[place]) for place in _named(header)}
-            if not names <= set(FIELDS):
+            if not names <= {*FIELDS, "labels", "time"}:
                 log.warning(
                     "The column %r is ignored, as it may be a title. If it says whose data "
                     "each row is, name it with --subject-column.",

@@ -78,7 +78,7 @@ def read_json(text: TextIO, selection: Selection, progress: Callable[[], float])
         if isinstance(message, Unreadable):
             yield Row(number, {}, message.reason, share)
         else:
-            yield Row(number, message, None, share)
+            yield Row(number, message, None, share, source=list(item.items()))
 
 
 def array_items(text: TextIO) -> Iterator[Any]:

@@ -39,14 +39,17 @@ def _rows(file: Any, selection: Selection) -> Iterator[Row]:
     classes = _class_names(file, labels)
     total = file.metadata.num_rows
     number = 0
-    for batch in file.iter_batches(_BATCH_ROWS, columns=list(set(table.names)), use_threads=False):
+    wanted = None if selection.whole_rows else list(set(table.names))
+    for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
         for values in batch.to_pylist():
             number += 1
             if classes:
                 values[labels] = class_name(values[labels], classes)
             cells = [_cell(field, values[name]) for field, name in names.items()]
             if not all(map(is_blank, cells)):
-                yield table.row(number, cells, number / max(total, number))
+                row = table.row(number, cells, number / max(total, number))
+                row.source[:] = values.items()
+                yield row
 
 
 def _class_names(file: Any, column: str | None) -> list[str]:

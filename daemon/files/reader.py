@@ -38,24 +38,27 @@ def read_rows(
     ignore_label: bool = False,
     sample: int | None = None,
     encoding: str | None = None,
+    whole_rows: bool = False,
+    content: bytes | None = None,
 ) -> Iterator[Row]:
     """Yield the rows of a data file or a folder of images, or of standard input if `path` is "-".
 
     `need_label` refuses a file without a label column; `ignore_label` does not look for one.
     `sample` is the most files to read of a folder, which are then drawn at random.
     `encoding` is that of a text file, where it should not be detected.
+    `whole_rows` also reads the columns that give no field. With `content`, `path` is only a name.
     The file is opened, and FileError raised, only once iteration starts.
     """
     name = "standard input" if str(path) == "-" else str(path)
-    selection = Selection(columns, need_label, ignore_label)
+    selection = Selection(columns, need_label, ignore_label, whole_rows)
     empty, has_groups = True, any(" " in field for field in columns.named)
     try:
         with ExitStack() as stack:
-            is_folder = str(path) != "-" and path.is_dir()
+            is_folder = content is None and str(path) != "-" and path.is_dir()
             rows = (
                 read_folder(path, selection, sample)
                 if is_folder
-                else _read(path, selection, encoding, stack)
+                else _read(path, content, selection, encoding, stack)
             )
             for row in rows:
                 empty = False
@@ -79,9 +82,9 @@ def read_rows(
 
 
 def _read(
-    path: Path, selection: Selection, encoding: str | None, stack: ExitStack
+    path: Path, content: bytes | None, selection: Selection, encoding: str | None, stack: ExitStack
 ) -> Iterator[Row]:
-    stored = _open_seekable(path, stack)
+    stored = _open_seekable(path, stack) if content is None else io.BytesIO(content)
     size = stored.seek(0, io.SEEK_END)
     data = stored
     if _magic(stored).startswith(_GZIP):

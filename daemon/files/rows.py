@@ -1,5 +1,6 @@
 """What reading a file takes, gives and raises."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -51,6 +52,9 @@ class Row:
     error: str | None
     progress: float  # the share of the file read so far, from 0 to 1
     file: str | None = None  # the image's path within its folder, if the row is an image file
+    source: list[tuple[str, Any]] = dataclasses.field(
+        default_factory=list, compare=False
+    )  # as read
 
     @property
     def place(self) -> str:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from ..values import split_tags
+from ..values import from_text_cell, split_tags
 from .columns import Selection, normalize
 from .decoding import BAD_BYTES, has_bad_bytes
 from .rows import Row
+from .writer import EXPORT_ENDING
 
 HEAD_ROWS = 50  # that are searched for the header
 _CHOICES = re.compile(r'\s*\{\s*"choices"\s*:')  # how Label Studio writes several labels in a cell
@@ -104,6 +105,13 @@ class Table:
         )
 
     def row(self, line: int, cells: Sequence[Any], progress: float) -> Row:
+        if list(self.names[-len(EXPORT_ENDING) :]) == EXPORT_ENDING:
+            cells = [from_text_cell(cell) if isinstance(cell, str) else cell for cell in cells]
+        row = self._read(line, cells, progress)
+        row.source.extend(zip(self.names, cells, strict=False))
+        return row
+
+    def _read(self, line: int, cells: Sequence[Any], progress: float) -> Row:
         if not all(map(is_blank, cells[len(self.names) :])):
             problem = "the row has a value past the header's last column. Name that column."
             return Row(line, {}, problem, progress)

@@ -71,7 +71,7 @@ def create_app(service: Service) -> ASGIApp:
     posts = {
         route.path.replace("/v1", f"/v1/models/{name}" if name else "/v1"): (route.endpoint, name)
         for route in routes
-        if route.methods == {"POST"}
+        if route.methods == {"POST"} and route.path in ("/v1/examples", "/v1/predict")
         for name in service.targets
     }
 

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
-from ...memory.ledger import Effects, Forget, Relabel, Stamped
+from ...memory.ledger import Effects, Forget, Relabel, Revert, Stamped
 from ...models.device import usable_cores
 from ..calls import Reply
 from ..errors import RequestError
 from ..protocol.codec import decode_body
-from ..protocol.event_batch import EventBatch, parse_body
+from ..protocol.event_batch import EventBatch, Parsed, parse_body
 from ..protocol.parser_process import ParserProcess
 from ..protocol.request_batch import RequestBatch
 from ..runtime.handle import ModelHandle
@@ -19,6 +20,7 @@ from .writer import NOT_YET_APPLIED, POLL_SECONDS, Failures, KafkaWriter, came_b
 T = TypeVar("T")
 
 _INLINE_BYTES = 32768  # a larger body, or any image, is parsed off the event loop
+_INLINE_EVENTS = 2000
 _APART_BYTES = 2**19  # of vectors, from which another process parses them
 _MOST_SCORES = 1_000_000  # in the replies to one body; each takes about 300 bytes
 
@@ -27,6 +29,7 @@ class ModelService:
     def __init__(self, model: ModelHandle, writer: KafkaWriter | None) -> None:
         self.model, self.settings, self.metrics = model, model.settings, model.metrics
         self._writer = writer
+        self._conditional = asyncio.Lock()
         has_spare_core = (self.settings.threads or usable_cores()) > 1
         # Each named model would need a process of its own.
         apart = has_spare_core and model.parser.inputs.kind.is_numeric and not model.name
@@ -37,13 +40,23 @@ class ModelService:
             self._parsing.close()
 
     async def learn(self, body: bytes, wait: bool) -> Reply:
-        def parse() -> EventBatch:
+        def parse() -> Parsed:
             parser, process = self.model.parser, len(body) > _APART_BYTES and self._parsing
             with self.metrics.time("parse"):
-                parsed = process.parse(body) if process else parse_body(parser, body)
-                return EventBatch(parser, parsed, self.model.clock)
+                return process.parse(body) if process else parse_body(parser, body)
 
-        batch = await parsed_for([self], len(body), parse)
+        return await self.learn_parsed(await parsed_for([self], len(body), parse), wait)
+
+    async def learn_parsed(self, parsed: Parsed, wait: bool) -> Reply:
+        if not parsed.versions:
+            return await self._learn(parsed, wait)
+        async with self._conditional:  # from the check until the events are applied
+            await asyncio.wrap_future(self.model.query(lambda m: m.examples.check_versions(parsed)))
+            return await self._learn(parsed, wait=True)
+
+    async def _learn(self, parsed: Parsed, wait: bool) -> Reply:
+        make = partial(EventBatch, self.model.parser, parsed, self.model.clock)
+        batch = make() if len(parsed.results) <= _INLINE_EVENTS else await asyncio.to_thread(make)
         events = await self.restamp(batch.events)
         if self._writer and wait:
             failures, effects = await self._write_and_wait(events)
@@ -70,7 +83,7 @@ class ModelService:
 
     async def finish(self, events: list[Stamped]) -> None:
         """Wait until applied events have reached all the examples that they change."""
-        if any(isinstance(event, Forget | Relabel) for _, event in events):
+        if any(isinstance(event, Forget | Relabel | Revert) for _, event in events):
             while self.model.has_bulk_changes():
                 await asyncio.sleep(POLL_SECONDS)
 

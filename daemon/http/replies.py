@@ -10,6 +10,7 @@ _STATUS = {
     "forbidden": 403,
     "not_found": 404,
     "method_not_allowed": 405,
+    "conflict": 409,
     "too_large": 413,
     "overloaded": 429,
     "unavailable": 503,

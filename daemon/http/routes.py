@@ -1,16 +1,21 @@
 """The routes under /v1. With named models, each is also under /v1/models/NAME."""
 
 import operator
-from asyncio import wrap_future
+from asyncio import to_thread, wrap_future
 from functools import reduce
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.security import HTTPBearer
 
 from ..errors import RequestError, invalid
+from ..files import Columns
+from ..observe.evaluation import DEFAULT_PRECISION, report_of
 from ..protocol import schema
+from ..protocol.event_batch import parse_body
+from ..protocol.filters import Filter
 from ..runtime.handle import ModelHandle
+from . import transfers
 from .bodies import Bodies
 from .download import BackupResponse
 from .guard import Guard
@@ -18,12 +23,25 @@ from .replies import json_reply
 from .service import Service
 
 _TAR = {BackupResponse.media_type: {"schema": {"type": "string", "format": "binary"}}}
+_EXAMPLE = {"text": "Where is it?", "label": "delivery"}
 _WAIT = {
     "name": "wait",
     "in": "query",
     "description": "With Kafka, also wait until this daemon has applied the events.",
     "schema": {"type": "boolean"},
 }
+
+
+async def _filters(
+    subject: str | None = None,
+    label: Annotated[str | None, Query(description="Empty for the unlabelled.")] = None,
+    since: str | None = None,
+    search: Annotated[str | None, Query(description="Words that must all be there.")] = None,
+) -> dict[str, str | None]:
+    return {"subject": subject, "label": label, "since": since, "search": search}
+
+
+Wanted = Annotated[dict[str, str | None], Depends(_filters)]
 
 
 def name_of(request: Request) -> str:
@@ -51,7 +69,10 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
             raise refusal
         return model
 
-    checks = [check, HTTPBearer(auto_error=False), *[named] * by_name]
+    async def ask(request: Request, route: str, **parameters: Any) -> Response:
+        return json_reply(await wrap_future(model_of(request).ask(route, **parameters)))
+
+    checks: list[Any] = [check, HTTPBearer(auto_error=False), *[named] * by_name]
     api = APIRouter(
         prefix="/v1/models/{model}" if by_name else "/v1",
         dependencies=[Depends(each) for each in checks],
@@ -61,10 +82,7 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
     @api.post(
         "/examples",
         response_model=schema.SharedReceipt if is_shared else schema.Receipt,
-        openapi_extra=schema.body_of(
-            schema.EventMessage, {"text": "Where is it?", "label": "delivery"}
-        )
-        | {"parameters": [_WAIT]},
+        openapi_extra=schema.body_of(schema.EventMessage, _EXAMPLE) | {"parameters": [_WAIT]},
     )
     async def learn(request: Request) -> Response:
         """Apply events. The reply comes once they are durable."""
@@ -75,7 +93,7 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
 
     @api.post(
         "/predict",
-        response_model=answer | list[answer | schema.Failure],  # type: ignore[valid-type]
+        response_model=answer | list[answer | schema.Failure],
         openapi_extra=schema.body_of(schema.RequestMessage, {"text": "Is it on its way?"}),
     )
     async def predict(request: Request) -> Response:
@@ -87,7 +105,9 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
     @api.get("/examples")
     async def example(request: Request, example_id: str = Query(alias="id")) -> Response:
         """Give what is stored for an id."""
-        found = await wrap_future(model_of(request).read(lambda model: model.example(example_id)))
+        found = await wrap_future(
+            model_of(request).read(lambda model: model.examples.get(example_id))
+        )
         if found is None:
             raise RequestError("not_found", "Nothing is stored for that id.")
         return json_reply(found)
@@ -116,7 +136,72 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
         request: Request, limit: int = 20, kind: Literal["all", "unlabeled", "suspect"] = "all"
     ) -> Response:
         """Give unlabelled examples that are worth a label, and stored labels that look wrong."""
-        return json_reply(await wrap_future(model_of(request).review(limit, kind)))
+        return await ask(request, "review", limit=limit, kind=kind)
+
+    @api.get("/evaluation")
+    async def evaluation(request: Request, precision: float = DEFAULT_PRECISION) -> Response:
+        """Estimate the accuracy from the stored examples, each answered without its near-copies."""
+        return await ask(request, "evaluation", precision=precision)
+
+    @api.post("/evaluation", openapi_extra=schema.body_of(schema.EventMessage, _EXAMPLE))
+    async def evaluation_of(
+        request: Request, precision: float = DEFAULT_PRECISION, first: int = 1
+    ) -> Response:
+        """Answer labelled examples without learning them. Errors count them from `first`."""
+        model = model_of(request)
+        async with bodies.read(request, model.settings.limits.body_bytes) as body:
+            events = (await to_thread(parse_body, model.parser, body)).results
+            tried = model.query(lambda m: m.evaluation.of_given(events, m.key_maker, first))
+            found = await wrap_future(tried)
+        return json_reply(await to_thread(report_of, [found], precision) | found)
+
+    @api.get("/discover")
+    async def discover(request: Request, limit: int = 10) -> Response:
+        """Give groups of unlabelled examples that may be new labels."""
+        return await ask(request, "discover", limit=limit)
+
+    @api.get("/history")
+    async def history(
+        request: Request, id: str | None = None, since: str | None = None, until: str | None = None
+    ) -> Response:
+        """Say what changed in each minute, or with `id` give one example's versions."""
+        return await ask(request, "history", id=id, since=since, until=until)
+
+    @api.get("/revert")
+    async def revert(request: Request, since: str, until: str | None = None) -> Response:
+        """Count what a `revert` event would change. This changes nothing."""
+        return await ask(request, "revert", since=since, until=until)
+
+    @api.get("/search")
+    async def search(
+        request: Request, wanted: Wanted, limit: int = 50, after: str | None = None
+    ) -> Response:
+        """Find stored examples, the newest first."""
+        return await ask(request, "search", limit=limit, after=after, **wanted)
+
+    @api.get("/export", response_class=Response)
+    async def export(
+        request: Request,
+        wanted: Wanted,
+        limit: Annotated[int | None, Query(ge=1)] = None,
+        after: str | None = None,
+        format: Literal["jsonl", "csv"] = "jsonl",
+    ) -> Response:
+        """Stream the stored examples, the oldest first, as events that `learn` reads back."""
+        return await transfers.export(model_of(request), Filter.of(**wanted), after, limit, format)
+
+    @api.post("/files")
+    async def learn_file(
+        request: Request,
+        name: Annotated[str, Query(pattern=r"^[^\x00]{1,255}$")] = "file",
+        text_column: Annotated[list[str] | None, Query()] = None,
+        label_column: str | None = None,
+    ) -> Response:
+        """Learn the file that is the body, in any format that `everlearn learn` reads."""
+        target = service.models[model_of(request).name]
+        async with bodies.read(request, target.settings.limits.body_bytes) as body:
+            columns = Columns(text_column, label_column)
+            return json_reply(await transfers.learn_file(target, name, body, columns))
 
     @api.get("/backup", response_class=Response, responses={200: {"content": _TAR}})
     async def backup(request: Request) -> Response:

@@ -30,20 +30,20 @@ class Service:
         self._kafka = kafka
         self._backing_up = False
         writer = KafkaWriter(kafka.publisher) if kafka else None
-        self._models = {name: ModelService(each, writer) for name, each in worker.models.items()}
-        self.targets: dict[str, ModelService | SharedService] = dict(self._models)
+        self.models = {name: ModelService(each, writer) for name, each in worker.models.items()}
+        self.targets: dict[str, ModelService | SharedService] = dict(self.models)
         if worker.router:
-            self.targets[""] = SharedService(worker, worker.router, self._models, writer)
+            self.targets[""] = SharedService(worker, worker.router, self.models, writer)
         worker.metrics.ready.set_function(lambda: self.unready() is None)
 
     def close(self) -> None:
-        for each in self._models.values():
+        for each in self.models.values():
             each.close()
 
     async def status(self, name: str) -> Reply:
-        if name in self._models:
+        if name in self.models:
             return (await self.statuses([name]))[name]
-        statuses = await self.statuses(self._models)
+        statuses = await self.statuses(self.models)
         lags = [each["lag"] for each in statuses.values()]
         return summary_of(statuses) | self._kafka_status(max(lags) if self._kafka else None)
 

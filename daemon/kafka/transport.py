@@ -136,9 +136,10 @@ class KafkaTransport:
         before = math.inf
         while _NEAR_SECONDS < (took := self._learn_to_the_end(models)) < before:
             before = took
-        for model in (model for model in models if model in self._new):
-            self._result(model.learn_slice([], {CATCHING_UP: 0}))
-            model.is_catching_up = False
+        for model in models:
+            if model in self._new:
+                self._result(model.learn_slice([], {CATCHING_UP: 0}))
+            model.note_caught_up()
 
     def _learn_to_the_end(self, models: list[ModelHandle]) -> float:
         """Learn all that the topic now holds. Returns the seconds that it took."""

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import orjson
 from more_itertools import chunked
 
 from ...memory.index import Neighbors
 from ...memory.keys import Keys
-from ...memory.ledger import Ledger, Record, Stored
+from ...memory.ledger import Record, Stored
 from ...models.learners.base import Learner, Queries
 from ..calls import Reply
 from ..observe.metrics import Metrics
-from ..protocol.inputs.base import InputKind
 from ..protocol.parser import Request
 from ..protocol.tasks.base import Lookup, Task
 
@@ -84,9 +82,3 @@ class Answerer:
                 numbers, near.similarities[row].clamp(-1, 1).tolist(), strict=False
             )
         ]
-
-
-def shown(ledger: Ledger, kind: InputKind, number: int, payload: bytes) -> Reply:
-    """Give a stored example's input and features, as a person is shown them."""
-    (features,) = ledger.features([number])
-    return kind.show(payload) | ({"features": orjson.loads(features)} if features else {})

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_PERIOD_SECONDS = 1.0
+_PERIOD_SECONDS, _HISTORY_SECONDS = 1.0, 60.0
 _LONGEST_STOP = 366 * 86400 * 10**6  # after a longer one, the clock may be wrong
 
 
@@ -27,6 +27,9 @@ class Backlog(Job):
         self._counts = {Kind.LABELED: bounds.max_examples, Kind.UNLABELED: bounds.max_unlabeled}
         self._counts[Kind.HELD] = bounds.max_held
         self._max_age = bounds.max_age
+        self._reach = bounds.reach
+        # A replica that is behind may have a revert still to read.
+        self.holds_history = bool(model.settings.kafka.bootstrap_servers)
         self._checked_at = time.monotonic()
         self._is_unfinished = False
         self.has_bulk_changes = False  # that answers do not yet reflect; any thread may read it
@@ -37,7 +40,12 @@ class Backlog(Job):
         """Give the limits as they now stand. Call it inside a transaction."""
         oldest = self._oldest()
         self._model.ledger.set_counters(ran_at=self._ran_at, doubted_at=self._doubted_at)
-        return Limits(self._counts, oldest)
+        return Limits(self._counts, oldest, self._model.clock.now(), self._history_before())
+
+    def _history_before(self) -> int:
+        """Say what the history may drop. The margin is for a revert that is on its way."""
+        margin = min(JUMP, self._reach)
+        return 0 if self.holds_history else self._model.clock.now() - self._reach - margin
 
     def _oldest(self) -> Stamp | None:
         """Say what has expired. A clock that jumped between two runs must first last an hour."""
@@ -64,12 +72,15 @@ class Backlog(Job):
 
     @property
     def due(self) -> bool:
-        waited = self._max_age is not None and time.monotonic() - self._checked_at > _PERIOD_SECONDS
+        period = _PERIOD_SECONDS if self._max_age is not None else _HISTORY_SECONDS
+        waited = time.monotonic() - self._checked_at > period
         return (self.pending or waited) and self._model.writable
 
     def step(self) -> None:
         self._checked_at = time.monotonic()
-        if self.pending or ((at := self._oldest()) and self._model.ledger.older_than(at, limit=1)):
+        ledger = self._model.ledger
+        has_old = (at := self._oldest()) and ledger.older_than(at, limit=1)
+        if self.pending or has_old or ledger.history.has_expired(self._history_before()):
             self._model.apply([])
 
     def finish(self, need: Need = Need.SETTLE) -> None:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...memory.keys import Key, Keys
+from ...memory.keys import Keys
 from ...memory.ledger import Input
 from ...models.encoders.base import Encoder
 from ..observe.metrics import Metrics
@@ -22,7 +22,7 @@ class KeyMaker:
 
     def of_examples(self, inputs: Sequence[Input]) -> Keys:
         """Make the examples' keys. An input that brings its key is not encoded again."""
-        inputs = [each if each.key is None else self._fitted(each, each.key) for each in inputs]
+        inputs = [each if each.value is not None else self._fitted(each) for each in inputs]
         bare = [each for each in inputs if each.key is None]
         encoded = self._encode(bare, "example")[0] if bare else None
         if encoded is not None and len(bare) == len(inputs):
@@ -31,12 +31,12 @@ class KeyMaker:
         keys = [each.key or next(fresh) for each in inputs]
         return Keys.stack(keys, self._encoder.dimensions, self._encoder.view_dimensions)
 
-    def _fitted(self, given: Input, key: Key) -> Input:
-        """Drop views that are not used here. An input that lacks those in use is encoded again."""
-        if len(key.views) == self._encoder.view_dimensions:
+    def _fitted(self, given: Input) -> Input:
+        """Drop views that are not used here. An input that lacks those, or a key, is read again."""
+        if given.key and len(given.key.views) == self._encoder.view_dimensions:
             return given
-        if not self._encoder.view_dimensions:
-            return replace(given, key=key._replace(views=b""))
+        if given.key and not self._encoder.view_dimensions:
+            return replace(given, key=given.key._replace(views=b""))
         return replace(given, key=None, value=self._kind.value_of(given.payload))
 
     def of_requests(self, inputs: Sequence[Input]) -> tuple[Keys, list[bool]]:

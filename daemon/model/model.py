@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from importlib.metadata import version
+from typing import NamedTuple
 
 from ...memory.errors import StateError
 from ...memory.folder.scrub import Scrub
@@ -29,14 +30,18 @@ from ...models.device import Device
 from ...models.learners.checkpoint import Checkpoint
 from ..calls import Reply
 from ..observe.metrics import Metrics
-from ..observe.quality import Quality
+from ..observe.quality import Quality, SamplingBudget
 from ..observe.skew import ClockSkew
 from ..protocol.parser import Parser, Request
 from ..settings import ModelSettings, Settings
 from ..settings.learner import LEARNER_KINDS
-from .answers import Answerer, shown
+from .answers import Answerer
 from .backlog import Backlog
+from .discovery import Discovery
 from .encoders import Encoders
+from .evaluation import Evaluation
+from .examples import StoredExamples
+from .history import HistoryReader
 from .keys import KeyMaker
 from .learners import build_learner
 from .review import Reviewer
@@ -46,16 +51,23 @@ log = logging.getLogger(__name__)
 _VERSION = version("everlearn")
 
 
+class Shared(NamedTuple):
+    """This is what all the models of a process use."""
+
+    device: Device
+    encoders: Encoders
+    clock: Clock
+    sampling: SamplingBudget
+
+
 class Model:
     """A model is one state folder, with all that is derived from its ledger.
 
     One thread at a time owns it. Others may use `parser`, `clock` and `label_counts`.
     """
 
-    def __init__(
-        self, settings: Settings, device: Device, metrics: Metrics, encoders: Encoders, clock: Clock
-    ) -> None:
-        self.clock = clock
+    def __init__(self, settings: Settings, metrics: Metrics, shared: Shared) -> None:
+        device, encoders, self.clock, self._sampling = shared
         self.settings = settings
         self.metrics = metrics
         self.parser = Parser.of(settings)
@@ -68,7 +80,11 @@ class Model:
             self.jobs: list[Job] = [self.backlog, *self._open_learner(resources), self.scrub]
             self.key_maker = KeyMaker(self.encoder, metrics, self.parser.inputs.kind)
             self._answerer = Answerer(self.learner, self.parser.task, metrics)
-            self.review = Reviewer(self.learner, self._answerer, self.parser).review
+            self.examples = StoredExamples(self.ledger, self.parser)
+            self.history = HistoryReader(self.ledger, self.parser)
+            self.parser.history_since = lambda: self.ledger.history.since
+            self.review = Reviewer(self.learner, self._answerer, self.examples).review
+            self.discover = Discovery(self.memory, self.examples).groups
             self.restamper = Restamper(self.ledger)
             self._skew = ClockSkew(self.ledger.rules, settings.ledger.max_age)
             self._opened_at = self.ledger.counter("position")
@@ -120,7 +136,9 @@ class Model:
         jobs = self.learner.jobs(self._checkpoint(settings.learner.kind), self.metrics)
         for job in jobs:
             resources.callback(self._close_job, job)
-        return [*upkeep, *jobs]
+        target = settings.learner.target_precision
+        self.evaluation = Evaluation(self.learner, self.parser, jobs, target)
+        return [*upkeep, *jobs, self.evaluation]
 
     def abandon(self) -> None:
         """Close as a crash would, saving nothing, since what is derived may be half changed."""
@@ -184,6 +202,8 @@ class Model:
         for reply, truncated in zip(replies, cut, strict=True):
             if truncated:
                 reply["truncated"] = True
+            if self.settings.learner.target_precision:
+                reply["confident"] = self.evaluation.is_confident(reply)
             reply["model_version"] = version
             self.quality.answered(reply["abstain"])
         self.quality.mark_time()
@@ -192,6 +212,8 @@ class Model:
     def status(self) -> Reply:
         counts = self.ledger.counts
         names_task = self.settings.task == "tag" or isinstance(self.settings, ModelSettings)
+        promise = self.settings.learner.target_precision and self.evaluation.promise
+        optional = {"task": names_task and self.settings.task, "confident": promise}
         return {
             "examples": {"labeled": counts[Kind.LABELED], "unlabeled": counts[Kind.UNLABELED]},
             "held_labels": counts[Kind.HELD],
@@ -207,22 +229,16 @@ class Model:
             "learner": self.settings.learner.kind,
             "device": str(self._device.torch),
             "version": _VERSION,
-        } | ({"task": self.settings.task} if names_task else {})
-
-    def example(self, example_id: str) -> Reply | None:
-        if (record := self.ledger.by_id(example_id)) is None:
-            return None
-        task, payload = self.parser.task, self.ledger.payloads([record.number]).get(record.number)
-        found = {"id": record.id, task.target: task.show_target(record), "subject": record.subject}
-        if payload is not None:
-            found |= shown(self.ledger, self.parser.inputs.kind, record.number, payload)
-        return found | {"held": payload is None}
+        } | {name: value for name, value in optional.items() if value}
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""
         seen = {each.priority for each in changes.removed} | {s.priority for s in changes.scored}
         sample = self.quality.sample([e for e in changes.added if e.priority not in seen])
-        return list(zip(sample, self._answerer.guesses(sample), strict=False))
+        if not (sample and self._sampling.is_open):
+            return []
+        with self._sampling.spending():
+            return list(zip(sample, self._answerer.guesses(sample), strict=False))
 
     def _learn(self, changes: Changes) -> None:
         # The pool first, so that the learner never knows an unlabelled example that has left it.
@@ -243,6 +259,7 @@ class Model:
         self, events: Sequence[Stamped], changes: Changes, sampled: list[tuple[Stored, str]]
     ) -> None:
         metrics, score = self.metrics, self.parser.task.score
+        metrics.overwritten.inc(changes.overwritten)
         metrics.labels.set(len(self.label_counts))
         metrics.memory_keys.set(len(self.memory.index))
         metrics.unlabeled_keys.set(len(self.memory.pool.index))
@@ -255,9 +272,7 @@ class Model:
             metrics.expired.labels(kind.name.lower()).inc(count)
         for example, guess in sampled:
             self.quality.score("sampled", *score(guess, example.label, example.answer))
-        for late in changes.scored:
-            self.quality.score("served", *score(late.served, late.label, late.answer))
-            metrics.label_delay.observe(late.delay)
+        self.quality.score_served(changes, score, self.ledger.rules)
         self.quality.mark_time()
 
     def _discard_other_checkpoints(self) -> None:

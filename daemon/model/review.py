@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from ...memory.job import Steps
-from ...memory.ledger import Kind, Record
+from ...memory.ledger import Kind, Ledger, Record
 from ...models.learners.base import Learner
 from ..calls import Reply
 from ..errors import invalid
-from ..protocol.parser import Parser
-from .answers import Answerer, shown
+from .answers import Answerer
+from .examples import StoredExamples
 
 ReviewItem = dict[str, Any]
 
@@ -30,12 +30,12 @@ _SUSPECT_MARGIN = 0.5  # by which another label must be likelier than the stored
 
 
 class Reviewer:
-    def __init__(self, learner: Learner, answerer: Answerer, parser: Parser) -> None:
+    def __init__(self, learner: Learner, answerer: Answerer, examples: StoredExamples) -> None:
         self._learner = learner
         self._memory = learner.memory
         self._ledger = learner.memory.ledger
         self._answerer = answerer
-        self._kind, self._task = parser.inputs.kind, parser.task
+        self._examples, self._task = examples, examples.parser.task
 
     def review(self, limit: int, kind: str) -> Steps[Reply]:
         searches = {"unlabeled": self._to_label, "suspect": self._suspects}
@@ -53,7 +53,7 @@ class Reviewer:
 
     def _to_label(self, limit: int) -> Steps[list[ReviewItem]]:
         candidates: list[tuple[float, Record, ReviewItem]] = []
-        for records in self._sample(Kind.UNLABELED):
+        for records in sample_of(self._ledger, Kind.UNLABELED):
             candidates += self._assess(records)
             yield
         candidates = heapq.nlargest(_SHORTLIST, candidates, key=itemgetter(0))
@@ -69,21 +69,11 @@ class Reviewer:
 
     def _suspects(self, limit: int) -> Steps[list[ReviewItem]]:
         found: list[tuple[float, Record, ReviewItem]] = []
-        for records in self._sample(Kind.LABELED):
+        for records in sample_of(self._ledger, Kind.LABELED):
             found += self._doubt(records)
             yield
         picks = [entry[1:] for entry in heapq.nlargest(limit, found, key=itemgetter(0))]
         return (yield from self._items(picks))
-
-    def _sample(self, kind: Kind) -> Iterator[list[Record]]:
-        numbers = np.sort(self._ledger.numbers(kind))
-        if len(numbers) > _SAMPLE:
-            generator = np.random.default_rng(self._ledger.counter("position"))
-            numbers = np.sort(generator.choice(numbers, _SAMPLE, replace=False))
-        for start in range(0, len(numbers), _STEP):
-            records = self._ledger.by_number(numbers[start : start + _STEP].tolist())
-            if records := [record for record in records if record.kind is kind]:
-                yield records
 
     def _assess(self, records: list[Record]) -> list[tuple[float, Record, ReviewItem]]:
         """Rate what a label is worth: most where two are close, or nothing similar is known."""
@@ -118,15 +108,25 @@ class Reviewer:
         """Add id and input, leaving out whatever was changed or erased during the search."""
         items = {}
         for record, item in picks:
-            for payload in self._ledger.payloads([record.number]).values():
-                items[record.number] = {
-                    "id": record.id,
-                    **shown(self._ledger, self._kind, record.number, payload),
-                    **item,
-                }
+            version = {"version": self._examples.version_of(record)}
+            items[record.number] = (
+                {"id": record.id, **self._examples.input_of(record)} | item | version
+            )
             yield
         positions = {r.number: r.position for r in self._ledger.by_number(list(items))}
         return [items[r.number] for r, _ in picks if positions.get(r.number) == r.position]
+
+
+def sample_of(ledger: Ledger, kind: Kind) -> Iterator[list[Record]]:
+    """Give the records of one kind, or a sample of them, a few at a time."""
+    numbers = np.sort(ledger.numbers(kind))
+    if len(numbers) > _SAMPLE:
+        generator = np.random.default_rng(ledger.counter("position"))
+        numbers = np.sort(generator.choice(numbers, _SAMPLE, replace=False))
+    for start in range(0, len(numbers), _STEP):
+        records = ledger.by_number(numbers[start : start + _STEP].tolist())
+        if records := [record for record in records if record.kind is kind]:
+            yield records
 
 
 def _varied(units: torch.Tensor, worth: torch.Tensor, count: int) -> Iterator[int]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from itertools import islice
 
 _REFERENCE_WINDOWS = 4
 
@@ -13,9 +14,26 @@ class RollingRate:
         self._window = window
         self._recent: deque[bool] = deque()
         self._earlier: deque[bool] = deque()
+        self._keys: deque[int | None] = deque(maxlen=window)  # of the recent ones
+        self._withdrawn: set[int] = set()
         self._recent_failures = self._earlier_failures = 0
 
-    def observe(self, failed: bool) -> None:
+    def revise(self, key: int, failed: bool | None) -> None:
+        """Change an outcome that is still in the window. None takes it out until it is given."""
+        if key in self._keys:
+            place = self._keys.index(key)
+            self._recent_failures += bool(failed) - self._recent[place]
+            if failed is not None:
+                self._recent[place] = failed
+                return
+            del self._recent[place], self._keys[place]
+            self._withdrawn = {key, *islice(self._withdrawn, self._window)}
+        elif key in self._withdrawn and failed is not None:
+            self._withdrawn.remove(key)
+            self.observe(failed, key)
+
+    def observe(self, failed: bool, key: int | None = None) -> None:
+        self._keys.append(key)
         self._recent.append(failed)
         self._recent_failures += failed
         if len(self._recent) > self._window:
@@ -33,7 +51,7 @@ class RollingRate:
     def change(self) -> float:
         """The two-proportion z statistic: above 0 when failures have risen, 0 until it can tell."""
         recent, earlier = len(self._recent), len(self._earlier)
-        if earlier < self._window // 2:
+        if earlier < self._window // 2 or not recent:
             return 0.0
         pooled = (self._recent_failures + self._earlier_failures) / (recent + earlier)
         error = math.sqrt(pooled * (1 - pooled) * (1 / recent + 1 / earlier))

@@ -36,6 +36,7 @@ class Metrics:
         self.errors = add(Counter, "errors", "Refusals and failures.", ["code"])
         self.truncated = add(Counter, "truncated", "Texts longer than the model reads.", ["kind"])
         self.dead_letters = add(Counter, "dead_letters", "Records sent to the dead-letter topic.")
+        self.overwritten = add(Counter, "labels_overwritten", "Labels replaced or taken off.")
         self.expired = add(Counter, "expired", "Records dropped by a ledger limit.", ["kind"])
 
         self.prediction_duration = add(

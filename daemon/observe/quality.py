@@ -3,10 +3,13 @@
 import heapq
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from ...memory.ledger import Stored
+from ...memory.ledger import Changes, Rules, Stamp, Stored, is_tag_set
 from ..settings import MetricSettings
 from .drift import RollingRate
 from .metrics import Metrics
@@ -15,10 +18,40 @@ from .metrics import Metrics
 Source = Literal["served", "sampled"]
 SOURCES: tuple[Source, ...] = ("served", "sampled")
 
+Judge = Callable[[str | None, str, str | None], tuple[bool, dict[str, bool], float | None]]
+
 _OTHER = "(other)"
 _HISTORY_POINTS = 1440
 _POINT_SECONDS = 1.0
-_BURST, _CANDIDATES_PER_SECOND = 5000, 500  # an answer costs far more than learning does
+_SAMPLING_SHARE, _BURST_SECONDS = 0.02, 1.0
+_RESCORABLE = 10_000  # served answers
+
+
+class SamplingBudget:
+    """This bounds the time of a process's sampled answers, which cost far more than learning."""
+
+    def __init__(self) -> None:
+        self._earned_at = -math.inf  # when the time that has been spent will have been earned
+
+    @property
+    def is_open(self) -> bool:
+        return (self._earned_at - time.monotonic()) * _SAMPLING_SHARE < _BURST_SECONDS
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        spent = time.monotonic() - started
+        self._earned_at = max(self._earned_at, started) + spent / _SAMPLING_SHARE
+
+
+@dataclass
+class _Served:
+    """A served answer that has been scored, in case its label is corrected."""
+
+    guess: tuple[str | None, Stamp]  # as it was served, and when
+    verdict: tuple[bool, dict[str, bool]] | None  # while its example has a label
+    counted_right: bool
 
 
 class Quality:
@@ -26,7 +59,7 @@ class Quality:
         self._metrics = metrics
         self._max_labels = settings.max_labels
         self._sample_rate = settings.sample_rate
-        self._candidates, self._sampled_at = float(_BURST), time.monotonic()
+        self._served: OrderedDict[int, _Served] = OrderedDict()  # by priority
         self._mistakes = {source: RollingRate(settings.window) for source in SOURCES}
         self._abstentions = RollingRate(settings.window)
         self._scored: Counter[tuple[str, Source]] = Counter()
@@ -48,33 +81,66 @@ class Quality:
         self._metrics.drift.labels(f"{source}_accuracy").set_function(lambda: mistakes.change)
 
     def sample(self, examples: list[Stored]) -> list[Stored]:
-        """Choose the examples to predict before they are learned. A bulk load gives only some."""
-        now = time.monotonic()
-        earned = (now - self._sampled_at) * _CANDIDATES_PER_SECOND
-        self._candidates, self._sampled_at = min(_BURST, self._candidates + earned), now
-        if self._candidates < min(len(examples), _BURST / 5):
-            return []  # a few from every batch would cost more than many from one
-        examples = examples[: int(self._candidates)]
-        self._candidates -= len(examples)
+        """Choose the examples to predict before they are learned."""
         # The low bits, since the high ones decide what a full memory holds.
         return [each for each in examples if each.priority % 2**16 < self._sample_rate * 2**16]
 
     def answered(self, abstained: bool) -> None:
         self._abstentions.observe(abstained)
 
+    def score_served(self, changes: Changes, judge: Judge, rules: Rules) -> None:
+        """Score served answers by their first labels, and again if those are corrected."""
+        added = {each.priority: each for each in changes.added}
+        changed = {each.priority for each in changes.removed} | added.keys()
+        for priority in changed & self._served.keys():
+            served, now = self._served[priority], added.get(priority)
+            guess = rules.resolve(*served.guess)
+            self._rescore(priority, served, now and judge(guess, now.label, now.answer)[:2])
+        if changes.erased:
+            for priority in changed - added.keys():
+                self._served.pop(priority, None)
+        for late in changes.scored:
+            correct, found, f1 = judge(late.served, late.label, late.answer)
+            self.score("served", correct, found, f1, late.priority)
+            self._metrics.label_delay.observe(late.delay)
+            if f1 is None or is_tag_set(late.label):  # an answer's text is not kept
+                self._served[late.priority] = _Served(late.as_served, (correct, found), correct)
+        while len(self._served) > _RESCORABLE:
+            self._served.popitem(last=False)
+
+    def _rescore(
+        self, key: int, served: _Served, verdict: tuple[bool, dict[str, bool]] | None
+    ) -> None:
+        for each, sign in ((served.verdict, -1), (verdict, 1)):
+            self._tally("served", each[1] if each else {}, sign)
+        served.verdict = verdict
+        self._mistakes["served"].revise(key, verdict and not verdict[0])
+        if verdict and verdict[0] and not served.counted_right:  # a counter can only rise
+            served.counted_right = True
+            self._metrics.correct.labels("served").inc()
+
+    def _tally(self, source: Source, found: dict[str, bool], sign: int) -> None:
+        for label in found.keys() & self.counts.keys():
+            if sign > 0 or self._scored[label, source]:
+                self._scored[label, source] += sign
+                self._correct[label, source] += sign * found[label]
+
     def score(
-        self, source: Source, correct: bool, found: dict[str, bool], f1: float | None = None
+        self,
+        source: Source,
+        correct: bool,
+        found: dict[str, bool],
+        f1: float | None,
+        key: int | None = None,
     ) -> None:
         """Count a checked answer. `found` says for each true label whether the answer had it."""
         if f1 is not None:
             self._metrics.f1.labels(source).inc(f1)
-        self._mistakes[source].observe(not correct)
+        self._mistakes[source].observe(not correct, key)
         self._metrics.scored.labels(source).inc()
         self._metrics.correct.labels(source).inc(correct)
+        self._tally(source, found, 1)
         for label, was_found in found.items():
-            if label in self.counts:
-                self._scored[label, source] += 1
-                self._correct[label, source] += was_found
             series = label if label in self._exported else _OTHER
             self._metrics.label_scored.labels(series, source).inc()
             self._metrics.label_correct.labels(series, source).inc(was_found)

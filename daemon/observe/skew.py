@@ -10,6 +10,7 @@ from ...memory.ledger import (
     Forget,
     Outcome,
     Relabel,
+    Revert,
     Rules,
     Stamp,
     Stamped,
@@ -61,7 +62,7 @@ class ClockSkew:
                 " forget again through a daemon, which stamps it later than all that it holds.",
                 extra={"count": len(missed), **place_of(missed[0])},
             )
-        if any(isinstance(event, Relabel) for _, event in events):
+        if any(isinstance(event, Relabel | Revert) for _, event in events):
             self._review_rules(rules)
 
     def _review_ages(self, events: Sequence[Stamped], oldest: Stamp) -> None:

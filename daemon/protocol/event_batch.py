@@ -1,9 +1,9 @@
 """A caller's batch of events, from the messages to the receipt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Upsert, labels_in
+from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Revert, Upsert, labels_in
 from ..errors import RequestError
 from .codec import stream_body
 from .names import USE_TAGS
@@ -12,7 +12,7 @@ from .parser import Parser, parse_each
 _MOST_WARNINGS = 20
 _IGNORED = "The field {!r} is not known, and was ignored. See the `fields` settings to read it."
 _NEEDS_REBUILD = (
-    "The examples are erased from storage, but this learner's weights were trained on them."
+    "The examples are gone from storage, but this learner's weights were trained on them."
     " Run `everlearn rebuild` to train weights without them."
 )
 
@@ -20,11 +20,21 @@ _NEEDS_REBUILD = (
 class Parsed(NamedTuple):
     results: list[Event | RequestError]
     ignored: set[str]  # the names of fields
+    versions: dict[int, Any]  # by row: the one that an event expects its example to have
 
 
 def parse_events(parser: Parser, messages: Iterable[Any]) -> Parsed:
     ignored: set[str] = set()
-    return Parsed(parse_each(lambda m: parser.unreserved_event(m, ignored), messages), ignored)
+    versions: dict[int, Any] = {}
+
+    def noting() -> Iterator[Any]:
+        for row, message in enumerate(messages):
+            if isinstance(message, dict) and message.get("if_version") is not None:
+                versions[row] = message["if_version"]
+            yield message
+
+    results = parse_each(lambda message: parser.unreserved_event(message, ignored), noting())
+    return Parsed(results, ignored, versions)
 
 
 def parse_body(parser: Parser, body: bytes) -> Parsed:
@@ -44,7 +54,7 @@ class EventBatch:
         for row, event in enumerate(self._parsed):
             if not isinstance(event, RequestError):
                 try:
-                    parser.labels.admit(event)
+                    parser.admit(event)
                     sound.append(event)
                 except RequestError as error:
                     self._parsed[row] = error.with_traceback(None)
@@ -82,7 +92,7 @@ def receipt_of(
 ) -> dict[str, Any]:
     """Make a receipt. A result of None is a sound message that no model takes."""
     events = [event for event in results if not isinstance(event, RequestError)]
-    needs_rebuild = not unlearns_exactly and any(isinstance(event, Forget) for event in events)
+    needs_rebuild = not unlearns_exactly and any(isinstance(e, Forget | Revert) for e in events)
     return {
         "accepted": len(events),
         "ids": [getattr(event, "id", None) for event in events],
@@ -99,5 +109,5 @@ def total_of(effects: Iterable[Effects]) -> dict[str, int]:
     total = dict.fromkeys(EFFECTS, 0)
     for each in effects:
         for name in each:
-            total[name] += each[name]
+            total[name] = total.get(name, 0) + each[name]
     return total

@@ -8,7 +8,18 @@ from typing import Any, TypeVar
 
 import orjson
 
-from ...memory.ledger import Event, Forget, Input, Relabel, Remember, Unlabel, Upsert
+from ...memory.ledger import (
+    Event,
+    Forget,
+    Input,
+    Relabel,
+    Remember,
+    Revert,
+    Unlabel,
+    Upsert,
+    now,
+    write_time,
+)
 from ...memory.ledger.tags import MARK, is_tag_set, join_tags, labels_in
 from ..errors import RequestError, invalid
 from ..settings import EncoderSettings, FieldSettings, LimitSettings, Settings
@@ -22,6 +33,7 @@ from .names import is_integer, read_label, read_name, read_tags
 from .schema import MAX_TOP_K, EventMessage, RequestMessage
 from .tasks import TASKS
 from .tasks.base import Task
+from .times import check_window, read_revert
 
 log = logging.getLogger(__name__)
 
@@ -64,28 +76,43 @@ class Parser:
         self.labels = LabelLimit(limits.labels)
         self.limits = limits
         self._mapper = FieldMapper(fields, tuple(KINDS)) if fields and fields.sources else None
+        self.reach: int | None = None  # how far back a revert may go, in microseconds
+        self.history_since: Callable[[], int] = lambda: 0  # as the model's ledger has it
         self._warned: set[str] = set()
         self._mapped_names = self._mapper.read_names if self._mapper else set()
         self.unknown_fields = set(self._mapped_names)
 
     @classmethod
     def of(cls, settings: Settings) -> "Parser":
-        return cls(settings.encoder, settings.limits, settings.fields, settings.task)
+        parser = cls(settings.encoder, settings.limits, settings.fields, settings.task)
+        parser.reach = settings.ledger.reach
+        return parser
 
     def expect(self, names: Iterable[str]) -> None:
         """Do not warn of these fields, which are other models'."""
         self._mapped_names = self._mapped_names.union(names)
         self.unknown_fields |= self._mapped_names
 
-    def event(self, message: Any, hidden: Collection[str] = ()) -> Event:
+    def event(self, message: Any, hidden: Collection[str] = (), time: int | None = None) -> Event:
         event = self.unreserved_event(message, None, hidden)
-        self.labels.admit(event)
+        self.admit(event, time)
         return event
+
+    def admit(self, event: Event, time: int | None = None) -> None:
+        """Check an event against what the model holds. `time` is when it was sent, if not now."""
+        if isinstance(event, Revert):
+            time = now() if time is None else time
+            check_window(event, time, self.earliest_revert(time))
+        else:
+            self.labels.admit(event)
+
+    def earliest_revert(self, present: int) -> int:
+        return max(self.history_since(), present - (self.reach or present))
 
     def unreserved_event(
         self, message: Any, ignored: set[str] | None = None, hidden: Collection[str] = ()
     ) -> Event:
-        """Parse an event, and leave `labels.admit` to a caller that may not want it.
+        """Parse an event, and leave `admit` to a caller that may not want it.
 
         The names of fields that are not read are added to `ignored`. An example's `hidden` fields
         are passed over.
@@ -250,6 +277,9 @@ def encode_event(event: Event) -> bytes:
         fields["features"] = orjson.Fragment(given.features) if given.features else None
     if isinstance(event, Remember):
         fields["remembered"] = _label_fields(fields.pop("served"))
+    elif isinstance(event, Revert):
+        fields = {name: write_time(at) for name, at in fields.items() if at is not None}
+        fields["op"] = event.kind
     elif not isinstance(event, Upsert):
         fields["op"] = event.kind
     elif event.answer:
@@ -289,12 +319,14 @@ def _operation(fields: dict[str, Any]) -> Event:
         case "rename":
             label = required("label", read_label(fields, "label"))
             return Relabel(label, required("to", read_label(fields, "to")))
+        case "revert":
+            return read_revert(fields.get("since"), fields.get("until"))
         case "retire":
             return Relabel(required("label", read_label(fields, "label")), None)
     shown = repr(fields["op"][:40]) if isinstance(fields["op"], str) else "that is not a string"
     debezium = fields["op"] in ("c", "u", "d", "r")
     raise invalid(
-        f"Unknown op {shown}; use unlabel, forget, rename or retire, or none to learn."
+        f"Unknown op {shown}; use unlabel, forget, rename, retire or revert, or none to learn."
         + debezium * " For Debezium's change events, set EVERLEARN_KAFKA__FORMAT=debezium."
     )
 

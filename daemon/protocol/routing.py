@@ -5,7 +5,7 @@ from typing import Any
 
 from ...memory.ledger import Event, Forget
 from ..calls import Reply
-from ..errors import RequestError
+from ..errors import RequestError, invalid
 from ..settings import Settings
 from ..values import spell
 from .inputs import KINDS
@@ -25,10 +25,13 @@ class Router:
         self._matches = {name: model.match for name, model in settings.models.items()}
         # A shared message's `label` may be another model's, so each reads only its own source.
         self.hidden: dict[str, set[str]] = {}
+        self._inputs: dict[str, list[str]] = {}
         paths = set()
         for name, model in settings.models.items():
             sources, target = model.fields.sources, parsers[name].task.target
             self.hidden[name] = _TARGETS.difference(sources.get(target, [target]))
+            field = parsers[name].inputs.kind.field
+            self._inputs[name] = sources.get(field, [field])
             paths |= {target, *model.match, *(path for each in sources.values() for path in each)}
         for parser in parsers.values():
             parser.expect(paths | {path.partition(".")[0] for path in paths})
@@ -37,13 +40,14 @@ class Router:
         """Name the matching models that can use a message; or if none can, all that match."""
         fields = self._any_parser.payload_of(message)
         matching = [name for name in self.parsers if self._matches_message(name, message, fields)]
-        return [name for name in matching if self._can_use(name, message)] or matching
+        return [name for name in matching if self._can_use(name, message, fields)] or matching
 
     def takes(self, name: str, message: Any) -> bool:
         """Say whether `select` would name a model, with less work."""
-        if not self._matches_message(name, message, self._any_parser.payload_of(message)):
+        fields = self._any_parser.payload_of(message)
+        if not self._matches_message(name, message, fields):
             return False
-        return self._can_use(name, message) or name in self.select(message)
+        return self._can_use(name, message, fields) or name in self.select(message)
 
     def matches(self, name: str, fields: Mapping[str, Any], forgets: bool = False) -> bool:
         """Say whether fields meet a model's `match`. An erasure need only not contradict it."""
@@ -58,11 +62,13 @@ class Router:
     def events(self, message: Any, ignored: set[str]) -> dict[str, Event]:
         """Read a message for each model that takes it. If one of them refuses it, all do."""
         events = {}
+        if self._any_parser.payload_of(message).get("if_version") is not None:
+            raise invalid('A version is one model\'s. Name the model, to send "if_version".')
         for name in self.select(message):
             try:
                 parser = self.parsers[name]
                 events[name] = parser.unreserved_event(message, ignored, self.hidden[name])
-                parser.labels.admit(events[name])
+                parser.admit(events[name])
             except RequestError as error:
                 raise RequestError(error.code, f"Model {name}: {error.message}") from None
         return events
@@ -113,7 +119,9 @@ class Router:
             self.parsers[name].read_fields(message).get("op") == Forget.kind
         )
 
-    def _can_use(self, name: str, message: Any) -> bool:
+    def _can_use(self, name: str, message: Any, sent: Mapping[str, Any]) -> bool:
+        if any(isinstance(sent.get(path), str | list) for path in self._inputs[name]):
+            return True  # the usual case, which needs no mapping of the fields
         parser = self.parsers[name]
         fields = parser.read_fields(message, self.hidden[name])
         if any(fields.get(each) is not None for each in ("op", parser.inputs.kind.field)):

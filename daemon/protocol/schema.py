@@ -40,11 +40,15 @@ class GivenAnswer(BaseModel):
 
 class EventMessage(_WithInput):
     answer: GivenAnswer | str | None = None
-    op: Literal["unlabel", "forget", "rename", "retire"] | None = None
+    op: Literal["unlabel", "forget", "rename", "retire", "revert"] | None = None
     label: str | float | bool | None = None
     labels: list[str | float | bool] | str | None = Field(None, description="For the task `tag`.")
     confirmed: bool | None = Field(None, description="Review no longer doubts this label.")
     to: str | float | bool | None = Field(None, description="The new name, for `rename`.")
+    since: str | None = Field(None, description="For `revert`: ISO 8601, with a zone.")
+    until: str | None = None
+    time: SkipJsonSchema[str | None] = None  # an export has it, for people to read
+    if_version: str | None = Field(None, description="Refuse it if the example has changed.")
     remembered: SkipJsonSchema[dict[str, Any] | None] = None  # in the daemon's own records
 
 
@@ -75,6 +79,7 @@ class Effects(Shape):
     held: int
     stale: int
     erased: int
+    reverted: int = Field(0, description="Present only after a `revert`.")
 
 
 class Receipt(Shape):
@@ -122,6 +127,7 @@ class LabelReply(Shape):
     label: str | None
     confidence: float
     abstain: bool
+    confident: bool = Field(False, description="Present with `learner.target_precision`.")
     scores: list[Score]
     neighbors: list[Neighbor] = Field(default_factory=list, description="With `explain`.")
     words: list[WordWeight] = Field(default_factory=list, description="With `explain`.")
@@ -142,6 +148,7 @@ class TagReply(Shape):
     labels: list[str] = Field(description="The chosen tags, the likeliest first.")
     confidence: float = Field(description="That exactly these apply, if tags are independent.")
     abstain: bool
+    confident: bool = Field(False, description="Present with `learner.target_precision`.")
     scores: list[Score]
     neighbors: list[TaggedNeighbor] = Field(default_factory=list, description="With `explain`.")
     words: list[WordWeight] = Field(default_factory=list, description="With `explain`.")

@@ -16,6 +16,7 @@ from ...memory.ledger import Effects, Offsets, Stamped
 from ..calls import Reply
 from ..errors import RequestError
 from ..model.model import Model
+from ..model.queries import QUERIES
 from ..protocol.parser import Request
 from ..protocol.slices import slices
 from .awaited import AwaitedEvents
@@ -111,11 +112,22 @@ class ModelHandle(Job):
 
         return self._query(steps())
 
-    def review(self, limit: int, kind: str) -> Future[Reply]:
-        return self._query(self._model.review(limit, kind))
+    def query(self, start: Callable[[Model], Steps[T]]) -> Future[T]:
+        """Run a generator, which changes nothing, in steps on the worker's thread."""
+
+        def steps() -> Steps[T]:
+            return (yield from start(self._model))
+
+        return self._query(steps())
+
+    def ask(self, name: str, **parameters: Any) -> Future[Reply]:
+        return self.query(lambda model: QUERIES[name](model, **parameters))
 
     def status(self) -> Future[Reply]:
         return self.read(lambda model: model.status() | ({"idle": False} if self._events else {}))
+
+    def note_caught_up(self) -> None:
+        self.is_catching_up = self._model.backlog.holds_history = False
 
     def backup(self) -> Backup:
         """Copy the state, on the caller's thread."""

@@ -9,8 +9,9 @@ from ...memory.job import Need, Priority
 from ...memory.ledger import Clock
 from ...models.device import choose_device, set_threads
 from ..model.encoders import Encoders
-from ..model.model import Model
+from ..model.model import Model, Shared
 from ..observe.metrics import ProcessMetrics
+from ..observe.quality import SamplingBudget
 from ..protocol.routing import Router
 from ..settings import Settings
 from ..settings.models import FOLDER
@@ -29,12 +30,12 @@ class Runtime:
         self.models: dict[str, Model] = {}
         set_threads(settings.threads)
         device = choose_device(settings.device)
-        encoders = Encoders(device.torch)
+        shared = Shared(device, Encoders(device.torch), self.clock, SamplingBudget())
         _warn_of_unused_folders(settings)
         with ExitStack() as opened:
             for name, own in settings.by_model.items():
                 with ledger_errors(own.state_dir / LEDGER):
-                    model = Model(own, device, self.metrics.of(name), encoders, self.clock)
+                    model = Model(own, self.metrics.of(name), shared)
                     opened.callback(model.close)
                     # Foreground work, such as training, can take long, and goes on after the start.
                     for job in model.jobs:

@@ -147,6 +147,8 @@ class Settings(Section):
             raise ValueError("the task qa needs the learner enc-dec, replay, mbpa or mbpa++")
         if self.task == "tag" and self.learner.kind != "ridge":
             raise ValueError(f"the learner {self.learner.kind} cannot do the task tag; use ridge")
+        if self.learner.target_precision and self.learner.kind not in ("ridge", "knn"):
+            raise ValueError("learner.target_precision needs the learner ridge or knn")
         if self.learner.fine_tunes and self.encoder.kind not in ("text", "question"):
             raise ValueError(f"the learner {self.learner.kind} needs the text encoder")
         if self.task == "qa":

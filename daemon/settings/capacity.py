@@ -20,6 +20,12 @@ class LedgerSettings(Section):
     max_unlabeled: PositiveInt = 1_000_000
     max_held: PositiveInt = 100_000
     scrub_deadline: Seconds = 300
+    history: Seconds = 7 * 86400
+
+    @property
+    def reach(self) -> int:
+        """Say how many microseconds back a revert may go."""
+        return int(1e6 * min(self.history, self.max_age or self.history))
 
 
 class QueueSettings(Section):

@@ -135,6 +135,20 @@ groups:
         annotations:
           summary: Served accuracy is over 10 points lower than in the day before.
 
+      # A replica that reads the topic's past overwrites labels too, but not when the others do.
+      - alert: EverlearnLabelsOverwritten
+        expr: |
+          min by (job, model) (
+            increase(everlearn_labels_overwritten_total{job=~".+"}[10m])
+            - 5 * (
+              increase(everlearn_labels_overwritten_total{job=~".+"}[1d] offset 10m) / 144
+              or 0 * everlearn_labels_overwritten_total{job=~".+"}
+            )
+          ) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: Far more labels than usual were overwritten in the last 10 minutes.
+
       # On busy traffic a change passes through the score in seconds, so its peak is what counts.
       - alert: EverlearnDrift
         expr: |

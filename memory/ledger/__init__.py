@@ -1,12 +1,13 @@
 """The ledger is the SQLite file of all examples, into which events merge by stamp."""
 
 from .changes import EFFECTS, Changes, Effects, Outcome
-from .events import Event, Forget, Input, Relabel, Remember, Stamped, Unlabel, Upsert
+from .events import Event, Forget, Input, Relabel, Remember, Revert, Stamped, Unlabel, Upsert
+from .history import Part, Version, current_versions, winners
 from .ledger import Ledger, Offsets, connect
 from .merge import Limits, Merge
 from .questions import ANSWERED, Answer, Question
 from .records import NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns
 from .restamp import Restamper
-from .rules import Rules
-from .stamps import JUMP, Clock, Stamp, make_stamp, now, place_of, time_of
+from .rules import Rules, Window
+from .stamps import JUMP, Clock, Stamp, make_stamp, now, place_of, time_of, write_time
 from .tags import is_tag_set, join_tags, labels_in

@@ -1,13 +1,26 @@
-"""A bulk change is a rename, a retirement or a subject's erasure that has rows left to reach."""
+"""A bulk change is a rule or a subject's erasure that has rows left to reach."""
 
 import sqlite3
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .rules import Window
 from .stamps import Stamp
 
-Column = Literal["label", "subject"]
+# A revert goes through the examples by stamp, and through the history if it brings values back.
+Column = Literal["label", "subject", "stamp", "history"]
+
+
+def span_of(windows: Iterable[Window]) -> str:
+    """Spell the stamps that some windows cover, as the value of a bulk change."""
+    _, starts, ends = zip(*windows, strict=True)
+    return f"{min(starts).hex()} {max(ends).hex()}"
+
+
+def stamps_in(span: str) -> list[bytes]:
+    return list(map(bytes.fromhex, span.split()))
 
 
 @dataclass
@@ -33,10 +46,11 @@ class BulkChanges(dict[tuple[Column, str | None], BulkChange]):
     def is_erasing(self) -> bool:
         return any(column == "subject" for column, _ in self)
 
-    def start(self, column: Column, value: str, stamp: Stamp) -> BulkChange:
+    def start(self, column: Column, value: str, stamp: Stamp, effects: Counter[str]) -> BulkChange:
         """Add a change. It takes over from an unfinished one for the same rows."""
         earlier = self.get((column, value))
-        change = BulkChange(column, value, max(stamp, earlier.stamp) if earlier else stamp)
+        stamp = max(stamp, earlier.stamp) if earlier else stamp
+        self.save(change := BulkChange(column, value, stamp, effects=effects))
         self[column, value] = change
         return change
 

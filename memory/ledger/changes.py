@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from .records import Kind, Stored
+from .stamps import Stamp
 
 # A `forget` is incomplete if a part of what it names has a later stamp, and so stays.
 Outcome = Literal["applied", "held", "stale", "incomplete"]
@@ -21,6 +22,7 @@ class Scored(NamedTuple):
     label: str
     answer: str | None
     delay: float
+    as_served: tuple[str, Stamp]  # under its name then, with the request's stamp
 
 
 @dataclass
@@ -35,5 +37,6 @@ class Changes:
     removed_unlabeled: list[Stored] = field(default_factory=list)
     scored: list[Scored] = field(default_factory=list)
     expired: list[Kind] = field(default_factory=list)
+    overwritten: int = 0  # labels that an event replaced with another, or took off
     erased: bool = False  # whether it had a `forget`, or a step of one
     is_unfinished: bool = False  # whether a bulk change or a limit has more to do

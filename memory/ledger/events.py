@@ -77,5 +77,14 @@ class Relabel:
         return "retire" if self.to is None else "rename"
 
 
-Event = Upsert | Remember | Unlabel | Forget | Relabel
+@dataclass(frozen=True, slots=True)
+class Revert:
+    """This voids the events of a window, erasures apart. Both its ends are in it."""
+
+    since: int  # in microseconds
+    until: int | None = None  # it ends before the revert's own stamp at the latest
+    kind = "revert"
+
+
+Event = Upsert | Remember | Unlabel | Forget | Relabel | Revert
 Stamped = tuple[Stamp, Event]

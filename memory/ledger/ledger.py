@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
-from itertools import chain
+from itertools import chain, starmap
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,11 @@ from more_itertools import sliced
 
 from ..errors import ledger_errors
 from ..keys import Key
-from .bulk import BulkChange, BulkChanges
+from .bulk import BulkChange, BulkChanges, stamps_in
+from .history import History
 from .ids import Ids
 from .records import NEVER, NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
-from .rules import Rules
+from .rules import Rules, Window
 from .schema import ADDED_COLUMNS, INDEXES, TABLES
 from .stamps import Stamp, time_of
 from .tags import MARK
@@ -43,6 +44,7 @@ _STORED = f"SELECT number, ifnull(label, ''), priority, {_KEY}, answer {_JOINED}
 _NEXT = "number > ? ORDER BY number LIMIT ?"
 # The rows of a label, and those whose tags may include it. `_bearing` gives the values.
 _BEARS = "(+label IS ? OR unicode(label) = unicode(?) AND instr(label, ?))"
+_STAMPS = ("input_stamp", "label_stamp", "subject_stamp", "served_stamp")
 _ROWS = 128
 _SCANNED_ROWS = 2048
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
@@ -72,6 +74,9 @@ class Ledger:
             )
             self._salt: bytes = self._meta("salt")
             self._load()
+            self._db.execute(
+                "INSERT OR IGNORE INTO meta VALUES ('history_since', ?)", [self.history.since]
+            )
 
     def _migration(self) -> str:
         """Give the statements that bring a ledger of format 1, or a new one, to format 2."""
@@ -80,7 +85,8 @@ class Ledger:
         return " ".join(add.format(name) for name in ADDED_COLUMNS if name not in known)
 
     def _load(self) -> None:
-        self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"))
+        reverts = starmap(Window, self._db.execute("SELECT * FROM reverts"))
+        self.rules = Rules(self._db.execute("SELECT stamp, label, new_label FROM rules"), reverts)
         self.bulk_changes = BulkChanges(self._db)
         self._has_markers = bool(self._db.execute("SELECT 1 FROM markers LIMIT 1").fetchone())
         rows = self._db.execute("SELECT kind, priority, number FROM examples")
@@ -91,6 +97,9 @@ class Ledger:
         self.has_had_features = bool(self._meta("features"))
         # No event that it has taken has a later time. A ledger may lack the counter.
         self.latest: int = self._meta("latest") or self._find_latest()
+        # A ledger of format 1 has no history of what it took before.
+        since = self._meta("history_since")
+        self.history = History(self._db, self.latest if since is None else since)
 
     def _find_latest(self) -> int:
         stamps = (
@@ -155,6 +164,13 @@ class Ledger:
         )
         if cursor.rowcount:
             self.rules.add(stamp, label, to)
+        return bool(cursor.rowcount)
+
+    def add_revert(self, window: Window) -> bool:
+        """Store a revert, and return False if it is a repeat."""
+        cursor = self._db.execute("INSERT OR IGNORE INTO reverts VALUES (?, ?, ?)", window)
+        if cursor.rowcount:
+            self.rules = self.rules.reverted(window)
         return bool(cursor.rowcount)
 
     def _hash(self, field: str, value: str) -> bytes:
@@ -242,16 +258,32 @@ class Ledger:
         start, end = change.reached, None
         if change.column == "subject":
             records = self._where(f"subject = ? AND {_NEXT}", change.value, start, count)
-        else:  # making an index of labels would hold requests up, so it reads a part of the table
-            query = f"SELECT max(number) FROM (SELECT number FROM examples WHERE {_NEXT})"
-            last = "SELECT max(number) FROM examples"
-            (end,) = self._db.execute(
-                f"SELECT nullif(({query}), ({last}))", [start, SEARCHED_ROWS]
-            ).fetchone()
-            values = *_bearing(change.value), change.stamp, end or NO_CUTOFF, start, count
-            before = f"{_BEARS} AND sent_label NOT NULL AND label_stamp < ? AND number <= ?"
-            records = self._where(f"{before} AND {_NEXT}", *values)
+        else:  # making an index would hold requests up, so it reads a part of the table
+            end = self.end_of_search(start, SEARCHED_ROWS)
+            values: Sequence[Any] = *_bearing(change.value), change.stamp
+            wanted = f"{_BEARS} AND sent_label NOT NULL AND label_stamp < ?"
+            if change.column == "stamp":
+                values = stamps_in(change.value) * len(_STAMPS)
+                wanted = " OR ".join(f"{name} >= ? AND {name} < ?" for name in _STAMPS)
+            condition = f"({wanted}) AND number <= ? AND {_NEXT}"
+            records = self._where(condition, *values, end or NO_CUTOFF, start, count)
         return records, records[-1].number if len(records) == count else end
+
+    def end_of_search(self, start: int, count: int) -> int | None:
+        """Give the number that is so many rows after another, or None if the table ends by then."""
+        query = f"SELECT max(number) FROM (SELECT number FROM examples WHERE {_NEXT})"
+        last = "SELECT max(number) FROM examples"
+        (end,) = self._db.execute(f"SELECT nullif(({query}), ({last}))", [start, count]).fetchone()
+        return None if end is None else int(end)
+
+    def page(
+        self, after: int, count: int, subject: str | None = None, backwards: bool = False
+    ) -> list[Record]:
+        """Give the records that follow a number, of one subject or of all, without their keys."""
+        order = "number < ? ORDER BY number DESC" if backwards else "number > ? ORDER BY number"
+        whose, values = ("", []) if subject is None else ("subject = ? AND", [subject])
+        query = f"SELECT {', '.join(_FIELDS)} FROM examples WHERE {whose} {order} LIMIT ?"
+        return list(starmap(Record, self._db.execute(query, [*values, after, count])))
 
     def last_of_subject(self, subject: str) -> tuple[int, int]:
         """Give the last time that a subject's inputs or labels were set, and that any part was."""

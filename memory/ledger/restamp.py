@@ -10,7 +10,7 @@ from collections import ChainMap
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .events import Forget, Relabel, Remember, Stamped, Unlabel, Upsert
+from .events import Forget, Relabel, Remember, Revert, Stamped, Unlabel, Upsert
 from .ledger import Ledger
 from .records import Record
 from .rules import SET_ASIDE
@@ -60,7 +60,9 @@ class Restamper:
         for number, (stamp, event) in enumerate(events, 1):
             if isinstance(event, Relabel) and event.label == event.to:
                 undoing += self._undo_rules(event.label, time_of(stamp))
-            elif not isinstance(event, Remember):  # a request is meant to lose to any example
+            elif not isinstance(
+                event, Remember | Revert
+            ):  # a request is meant to lose to any example
                 stamp = self._stamp(event, stamp)
             stamped.append((stamp, event))
             if number % _STEP_EVENTS == 0:
@@ -89,6 +91,7 @@ class Restamper:
             self._subjects[event.id] = subject
         subject = self._subjects.get(event.id, record.subject if record else None)
         times = [*_times(filter(None, [record])), *ledger.erased_until("id", [event.id]).values()]
+        times += [time_of(version.stamp) for version in ledger.history.of(event.id)]
         times += ledger.erased_until("subject", filter(None, [subject])).values()
         times += [at for at, old, _ in ledger.rules.ahead(own) if old in labels]
         follows: list[Name] = [("id", event.id), ("erased", subject)]
@@ -99,6 +102,7 @@ class Restamper:
     def _of_subject(self, event: Upsert | Unlabel | Forget) -> _Conflicts:
         assert isinstance(event, Forget) and event.subject is not None
         times = [self._ledger.last_of_subject(event.subject)[1]]
+        times.append(time_of(self._ledger.history.last_of_subject(event.subject)))
         return _Conflicts(times, [("subject", event.subject)], [("erased", event.subject)])
 
     def _of_rule(self, event: Relabel, own: Stamp) -> _Conflicts:

@@ -19,6 +19,13 @@ CREATE TABLE IF NOT EXISTS inputs (
     number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, payload BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS bulk_changes (
     field TEXT, value TEXT, stamp BLOB NOT NULL, reached INTEGER NOT NULL, UNIQUE (field, value));
+CREATE TABLE IF NOT EXISTS reverts (stamp BLOB, start BLOB, end BLOB, UNIQUE (stamp, start, end));
+CREATE TABLE IF NOT EXISTS history (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, part TEXT NOT NULL,
+    stamp BLOB NOT NULL, value TEXT, answer TEXT, flag INTEGER NOT NULL, digest BLOB,
+    kept_at INTEGER NOT NULL, payload BLOB, features BLOB, unit BLOB, norm REAL,
+    UNIQUE (id, stamp, part));
+CREATE INDEX IF NOT EXISTS history_by_subject ON history (value) WHERE part = 'subject';
 CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
 """
 

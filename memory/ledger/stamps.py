@@ -4,6 +4,7 @@ import logging
 import struct
 import threading
 import time
+from datetime import UTC, datetime, timedelta
 from typing import NewType
 
 log = logging.getLogger(__name__)
@@ -11,10 +12,12 @@ log = logging.getLogger(__name__)
 # Microseconds, partition and offset, big-endian, so that Python and SQLite sort them alike.
 Stamp = NewType("Stamp", bytes)
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 JUMP = 3600 * 10**6  # a clock that moves by more has jumped, and is doubted for as long
 
 _LAYOUT = struct.Struct(">QIQ")
 _LATEST = 2**63 - 1
+_LAST_WRITABLE = 253_402_300_799_999_999  # the end of the year 9999
 
 
 def make_stamp(microseconds: int, partition: int = 0, offset: int = 0) -> Stamp:
@@ -23,6 +26,20 @@ def make_stamp(microseconds: int, partition: int = 0, offset: int = 0) -> Stamp:
 
 def time_of(stamp: Stamp) -> int:
     return int.from_bytes(stamp[:8])
+
+
+def write_time(microseconds: int) -> str:
+    """Write a time in ISO 8601, with every digit, so that it can bound a window exactly.
+
+    >>> write_time(1_500_000)
+    '1970-01-01T00:00:01.500000Z'
+    """
+    time = EPOCH + timedelta(microseconds=min(microseconds, _LAST_WRITABLE))
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def stamp_before(stamp: Stamp) -> Stamp:
+    return Stamp(max(0, int.from_bytes(stamp) - 1).to_bytes(len(stamp)))
 
 
 def place_of(stamp: Stamp) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """What every learner provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...memory.keys import Ints, Keys
 from ...memory.ledger import Input
 from .checkpoint import Checkpoint
 from .metrics import LearnerMetrics
+from .near_copies import Groups
 from .tuning import Tuning
 
 Scores = list[dict[str, Any]]  # each a label with its probability, the likeliest first
@@ -37,10 +38,13 @@ class Prediction(NamedTuple):
     chosen: torch.Tensor | None = None  # from a learner of tags: queries by tags
 
 
+Keep = Callable[[Examples, Prediction], None]
+
+
 class Learner(ABC):
     """A learner answers from the memory, which is updated first and has a label when asked."""
 
-    # Whether a removed example leaves no trace in the model.
+    # Whether a removed example leaves no trace in the model. Only then can it cross-validate.
     unlearns_exactly: ClassVar[bool]
     # Whether it reads the inputs themselves, and not just their keys.
     needs_inputs = False
@@ -81,6 +85,10 @@ class Learner(ABC):
     @abstractmethod
     def leave_one_out(self, examples: Examples) -> torch.Tensor:
         """Give probabilities for stored examples that do not rest on their own labels."""
+
+    def cross_validate(self, groups: Groups, keep: Keep) -> Iterator[None]:
+        """Answer stored examples as if their groups had never been learned, in short steps."""
+        raise NotImplementedError
 
     @abstractmethod
     def tune(self) -> Iterator[None]:

@@ -2,16 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from more_itertools import constrained_batches
 from torch import Tensor
 
-from ...memory.index import Examples, Memory, Neighbors
+from ...memory.index import NO_CLASS, Examples, Memory, Neighbors
 from ...memory.keys import Ints, Keys
-from .base import Learner, Prediction, Queries
+from .base import Keep, Learner, Prediction, Queries
 from .calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
 from .copies import follow_copies
+from .near_copies import Groups
 
 Option = TypeVar("Option")
 
@@ -79,6 +83,39 @@ class TunedLearner(Learner, Generic[Option]):
     def leave_one_out(self, examples: Examples) -> Tensor:
         (scores,) = self._held_out_scores(self._hold_out(examples, copies=False), [self.option])
         return self._probabilities(scores, self._calibrations[self.option])
+
+    def cross_validate(self, groups: Groups, keep: Keep) -> Iterator[None]:
+        for examples, neighbors, _ in self._left_out(groups):
+            keep(examples, self.predict(Queries(examples.keys), neighbors, True))
+            yield
+
+    def _left_out(self, groups: Groups) -> Iterator[tuple[Examples, Neighbors, list[Examples]]]:
+        """Give a few examples at a time, with their neighbours outside their groups, and those."""
+        index = self.memory.index
+        for numbers in constrained_batches(
+            groups, _STEP, get_len=lambda n: len(groups[n]), strict=False
+        ):
+            examples = index.get(np.array(numbers, np.int64))
+            own = [index.get(groups[number]) for number in examples.numbers.tolist()]
+            # With no other example of its label left, one could not be right, and says nothing.
+            fair = np.array(list(map(self._has_others, examples.classes, own)), bool)
+            examples, own = examples.take(fair), list(compress(own, fair))
+            largest = max((len(each.numbers) for each in own), default=len(index))
+            if (wanted := min(self.neighbors, len(index) - largest)) > 0:
+                found = index.search(examples.keys.units, wanted + largest)
+                inside = [
+                    np.isin(n, each.numbers) for n, each in zip(found.numbers, own, strict=True)
+                ]
+                kept = np.argsort(inside, axis=1, kind="stable")[:, :wanted]
+                rows = np.arange(len(own))[:, None]
+                yield examples, Neighbors(*(part[rows, kept] for part in found)), own
+
+    def _has_others(self, of_class: Ints, group: Examples) -> bool:
+        columns, inside = (
+            np.setdiff1d(self.columns_of(np.array(of_class)), NO_CLASS),
+            self.columns_of(group.classes),
+        )
+        return all(self.labels.counts[each] > (inside == each).sum() for each in columns)
 
     def tune(self) -> Iterator[None]:
         return self._choose(self.memory.index.lowest(SAMPLE), self._held_out_scores)

@@ -130,8 +130,11 @@ def test_the_async_client_has_each_call_with_the_same_signature():
         return {name: inspect.signature(call) for name, call in found if name[0] != "_"}
 
     expected = calls(Client, inspect.isfunction)
-    del expected["backup_chunks"]
-    assert calls(AsyncClient, inspect.iscoroutinefunction) == expected
+    ours = calls(AsyncClient, inspect.isfunction)
+    for name in ("model", "export"):  # they return other types
+        assert ours.pop(name).parameters == expected.pop(name).parameters
+    del expected["backup_chunks"], expected["export_chunks"]
+    assert ours == calls(AsyncClient, inspect.iscoroutinefunction) == expected
 
 
 def test_tasks_share_an_async_client_while_it_takes_a_backup(make_daemon, tmp_path):

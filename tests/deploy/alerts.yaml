@@ -425,3 +425,23 @@ tests:
         exp_samples:
           - labels: '{alertname="EverlearnFallingBehind",job="a",instance="r0",model="queue"}'
             value: 1
+
+  - name: a burst of overwritten labels, beside steady corrections and a replica that catches up
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - series: everlearn_labels_overwritten_total{job="a",instance="r0",model="burst"}
+        values: 0x195 300x10
+      - series: everlearn_labels_overwritten_total{job="a",instance="r0",model="steady"}
+        values: 0+20x205
+      - series: everlearn_labels_overwritten_total{job="a",instance="r0",model="replayed"}
+        values: 0x205
+      - series: everlearn_labels_overwritten_total{job="a",instance="r1",model="replayed"}
+        values: 0x195 9000x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 200m
+        exp_samples:
+          - labels: '{alertname="EverlearnLabelsOverwritten",job="a",model="burst"}'
+            value: 1

@@ -11,7 +11,7 @@ class Console:
     def __init__(self, page, url):
         self.page, self.url = page, url
         self.requests, self.problems = [], []
-        self.expected_failures = set()
+        self.expected_failures = {"404"}  # is how the page learns that an example has gone
         page.on("request", lambda request: self.requests.append(request))
         page.on("pageerror", lambda error: self.problems.append(str(error)))
         page.on("console", self._note)
@@ -24,8 +24,8 @@ class Console:
     def __getitem__(self, selector):
         return self.page.locator(selector)
 
-    def open(self):
-        self.page.goto(self.url)
+    def open(self, view=""):
+        self.page.goto(self.url + (view and f"#/{view}"))
         return self
 
     def press(self, *keys):
@@ -47,6 +47,12 @@ class Console:
         self.press("l")
         self.page.keyboard.type(text)
         self.press(*keys, "Enter")
+
+    def click(self, name):
+        self.page.get_by_role("button", name=name, exact=True).first.click()
+
+    def expect_outcome(self, panel, text):
+        expect(self[f"{panel} .outcome"]).to_contain_text(text)
 
     def predict(self, text):
         self["#try-text"].fill(text)

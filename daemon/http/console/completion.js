@@ -1,25 +1,23 @@
 // The field for typing a label: known labels that match come first, and a new one last.
 
 import { byId, html, show } from "./dom.js";
+import { model } from "./model.js";
 
 const MAX_MATCHES = 6;
 
 const field = byId("other-label");
 const list = byId("other-options");
 
-let known = [];
 let options = [];
 let active = 0;
 let caller;
 
-export function offerLabels(labels) {
-  known = labels;
-}
+export const isCompleting = () => !byId("other").hidden;
 
-/** Calls `close` when the field goes, and then `choose` with the label, if there is one. */
-export function openCompletion(choose, close) {
+/** `choose` gets the label, and says whether it took it. `close` is called when the field goes. */
+export function openCompletion(choose, close, text = "") {
   caller = { choose, close };
-  field.value = "";
+  if (!isCompleting()) field.value = text;
   show(byId("other"), true);
   field.focus();
   search();
@@ -29,10 +27,14 @@ export function closeCompletion() {
   show(byId("other"), false);
 }
 
+export function submitCompletion() {
+  finish(options[active]);
+}
+
 function finish(label) {
+  if (label && !caller.choose(label)) return;
   caller.close();
   closeCompletion();
-  if (label) caller.choose(label);
 }
 
 function search() {
@@ -56,7 +58,7 @@ function matches(typed) {
     if (label.toLowerCase() === wanted) return 1;
     return label.toLowerCase().startsWith(wanted) ? 2 : 3;
   };
-  const found = known.filter((label) => label.toLowerCase().includes(wanted));
+  const found = model.labels.filter((label) => label.toLowerCase().includes(wanted));
   return found.sort((a, b) => rank(a) - rank(b)).slice(0, MAX_MATCHES);
 }
 
@@ -73,7 +75,7 @@ field.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
   if (event.key === "ArrowDown") highlight(active + 1);
   else if (event.key === "ArrowUp") highlight(active - 1);
-  else if (event.key === "Enter") finish(options[active]);
+  else if (event.key === "Enter") submitCompletion();
   else if (event.key === "Escape") finish();
   else return;
   event.preventDefault();

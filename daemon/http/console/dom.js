@@ -24,3 +24,35 @@ function fill(element, attributes, children) {
   element.append(...children);
   return element;
 }
+
+export function button(text, onClick, attributes = {}) {
+  const element = html("button", { type: "button", ...attributes }, text);
+  element.addEventListener("click", onClick);
+  return element;
+}
+
+/**
+ * Runs a panel's action, unless one is under way, and shows what came of it in the panel's own
+ * `.outcome`. The action may resolve to a sentence, or to one and its warnings.
+ */
+export async function act(panel, action, waiting = "") {
+  if (panel.ariaBusy === "true") return;
+  const outcome = panel.querySelector(".outcome");
+  const line = (kind, text) => html("p", { class: kind }, text);
+  panel.ariaBusy = true;
+  outcome.replaceChildren(line("muted", waiting));
+  try {
+    const [done = "", ...warnings] = [await action()].flat();
+    outcome.replaceChildren(line("muted", done), ...warnings.map((w) => line("message warning", w)));
+  } catch (error) {
+    outcome.replaceChildren(line("message error", error.message));
+  }
+  panel.ariaBusy = false;
+}
+
+export function onSubmit(form, listener) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    listener(event);
+  });
+}

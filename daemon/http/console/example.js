@@ -13,7 +13,7 @@ export function inputOf({ id, question, text = question, image }) {
 export function scoreParts({ label, probability }) {
   return [
     html("span", { class: "name clipped", title: label }, label),
-    html("progress", { value: probability, "aria-hidden": true }),
+    html("progress", { value: probability ?? 0, "aria-hidden": true }),
     html("span", { class: "number" }, percent(probability)),
   ];
 }

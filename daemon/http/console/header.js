@@ -1,6 +1,6 @@
 // The counts and the state at the top of the page, and the banner for an outage.
 
-import { byId, setText, show } from "./dom.js";
+import { byId, html, setText, show } from "./dom.js";
 import { count } from "./format.js";
 
 export function showStatus(status) {
@@ -16,6 +16,15 @@ export function showStatus(status) {
   if (!status.ready) showState("Not ready", "busy");
   else if (!status.idle) showState("Busy", "busy");
   else showState("Idle", "idle");
+}
+
+/** Another model loads the page again, so that nothing of one tenant stays beside another's. */
+export function offerModels(names, current) {
+  const picker = byId("model");
+  picker.replaceChildren(...names.map((name) => html("option", {}, name)));
+  picker.value = current;
+  picker.addEventListener("change", () => (location.search = `model=${picker.value}`));
+  show(picker, true);
 }
 
 export function showOutage(error) {

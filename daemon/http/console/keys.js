@@ -1,21 +1,21 @@
 // Routes keys and clicks to a panel's buttons. A button's `aria-keyshortcuts` is its key.
 
-/** `perform` gets the button's data attributes. */
+/** `perform` gets the button's data attributes, and whether a key was pressed for it. */
 export function bindKeys(panel, perform) {
   panel.addEventListener("click", (event) => {
     const button = event.target.closest("[aria-keyshortcuts]");
-    // The second click of a double click would land on the next item's label.
-    if (button && !(event.detail > 1 && button.dataset.choice)) perform(button.dataset);
+    // The second click of a double click would land on the next item.
+    if (button && event.detail < 2) perform(button.dataset);
   });
 
   document.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-    if (panel.offsetParent === null) return;
+    if (panel.offsetParent === null || document.querySelector("dialog[open]")) return;
     if (event.key === "Escape") panel.focus();
     const button = buttonFor(panel, event);
     if (!button) return;
     event.preventDefault();
-    if (!event.repeat) perform(button.dataset);
+    if (!event.repeat) perform(button.dataset, true);
   });
 }
 

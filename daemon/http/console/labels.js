@@ -1,13 +1,18 @@
-// The table of labels.
+// The table of labels, and the dialog that renames, merges or retires one.
 
-import { byId, html, setText, show } from "./dom.js";
-import { count, percent } from "./format.js";
+import * as api from "./api.js";
+import { act, button, byId, html, onSubmit, setText, show } from "./dom.js";
+import { count, percent, plural } from "./format.js";
+import { model, tell } from "./model.js";
 
 const MAX_ROWS = 100;
 
 const filter = byId("labels-filter");
+const dialog = byId("renamer");
+const newName = byId("renamer-name");
 
 let labels = [];
+let renamed = null;
 
 export function showLabels(rows) {
   labels = rows;
@@ -17,7 +22,10 @@ export function showLabels(rows) {
 function draw() {
   const wanted = filter.value.trim().normalize("NFC").toLowerCase();
   const matching = labels.filter((row) => row.label.toLowerCase().includes(wanted));
-  byId("labels-rows").replaceChildren(...matching.slice(0, MAX_ROWS).map(tableRow));
+  const rows = byId("labels-rows");
+  const focused = rows.contains(document.activeElement) && document.activeElement.ariaLabel;
+  rows.replaceChildren(...matching.slice(0, MAX_ROWS).map(tableRow));
+  [...rows.querySelectorAll("button")].find((each) => each.ariaLabel === focused)?.focus();
   show(byId("labels-table"), matching.length);
   show(byId("labels-empty"), !labels.length);
   setText(byId("labels-note"), note(matching.length));
@@ -32,7 +40,49 @@ function note(matching) {
 function tableRow({ label, examples, scored, accuracy }) {
   const cells = [count(examples), count(scored), percent(accuracy)];
   const name = html("th", { scope: "row" }, label);
+  cells.push(button("Rename", () => openRenamer(label), { class: "small", "aria-label": `Rename ${label}` }));
   return html("tr", {}, name, ...cells.map((text) => html("td", {}, text)));
 }
 
+function openRenamer(label) {
+  renamed = newName.value = label;
+  setText(byId("renamer-title"), label);
+  dialog.querySelector(".outcome").replaceChildren();
+  show(byId("renamer-form"), true);
+  nameTheAction();
+  dialog.showModal();
+  newName.select();
+}
+
+const wantedName = () => newName.value.trim().normalize("NFC");
+
+function nameTheAction() {
+  const merges = wantedName() !== renamed && model.labels.includes(wantedName());
+  setText(byId("renamer-save"), merges ? "Merge the two" : "Rename");
+  byId("renamer-save").disabled = !wantedName() || wantedName() === renamed;
+}
+
+function applyRule(rule) {
+  act(dialog, async () => {
+    // The list may be two seconds old, and a rename must not turn into a merge unseen.
+    const known = (await api.labels()).map((row) => row.label);
+    const wasKnown = model.labels.includes(rule.to);
+    model.labels = known;
+    nameTheAction();
+    if (!known.includes(renamed)) throw new Error("Nothing was changed: that label has gone meanwhile.");
+    if (known.includes(rule.to) !== wasKnown) throw new Error("Nothing was changed: the labels changed meanwhile.");
+    const { effects, warnings } = await api.learn({ ...rule, label: renamed });
+    show(byId("renamer-form"), false);
+    byId("renamer-close").focus();
+    tell("written");
+    tell("bulk");
+    const changed = effects && plural(effects.labeled + effects.unlabeled, "example");
+    return [changed ? `Changed ${changed}. History can take that back.` : "Sent.", ...warnings];
+  });
+}
+
 filter.addEventListener("input", draw);
+newName.addEventListener("input", nameTheAction);
+onSubmit(byId("renamer-form"), () => applyRule({ op: "rename", to: wantedName() }));
+byId("renamer-retire").addEventListener("click", () => applyRule({ op: "retire" }));
+byId("renamer-close").addEventListener("click", () => dialog.close());

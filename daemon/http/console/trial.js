@@ -3,7 +3,8 @@
 import { describeAnswer } from "./answer.js";
 import * as api from "./api.js";
 import { byId, setText, show } from "./dom.js";
-import { onImage, readDataUri } from "./images.js";
+import { onFile, readDataUri, readTyped } from "./inputs.js";
+import { on } from "./model.js";
 
 const TOP_K = 3;
 
@@ -14,6 +15,7 @@ const preview = byId("try-preview");
 
 let kind = null;
 let latest = 0;
+let repeat = null;
 
 export function offerInput({ input, encoder }) {
   kind = input;
@@ -32,6 +34,7 @@ export function offerInput({ input, encoder }) {
 
 async function ask(readInput) {
   const turn = ++latest;
+  repeat = () => ask(readInput);
   let parts = [];
   let problem = "";
   byId("try-answer").ariaBusy = true;
@@ -52,17 +55,8 @@ async function ask(readInput) {
 
 /** A neighbour may have been forgotten since the answer; it is then shown by its id. */
 async function withInput(neighbor) {
-  const stored = await api.example(neighbor.id).catch(() => ({}));
+  const stored = await api.example(neighbor.id).catch(() => null);
   return { ...stored, ...neighbor };
-}
-
-function readTyped() {
-  if (kind !== "vector") return field.value;
-  try {
-    return JSON.parse(field.value);
-  } catch {
-    throw new Error("That is not JSON. Write the vector as an array, such as [0.1, -2, 3.5].");
-  }
 }
 
 async function readImage(file) {
@@ -74,7 +68,7 @@ async function readImage(file) {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  ask(readTyped);
+  ask(() => readTyped(kind, field.value));
 });
 
 field.addEventListener("keydown", (event) => {
@@ -84,4 +78,5 @@ field.addEventListener("keydown", (event) => {
 });
 
 preview.addEventListener("load", () => show(preview, true));
-onImage(byId("try-drop"), byId("try-file"), (file) => ask(() => readImage(file)));
+onFile(byId("try-drop"), byId("try-file"), (file) => ask(() => readImage(file)));
+on("edited", () => repeat?.());

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from ....memory.ledger import Stamped
+from ....memory.ledger import Stamped, time_of
 from ...errors import RequestError
 from ...runtime.handle import ModelHandle
 from ..client import NO_RECORD, BrokerError, Positions
@@ -69,7 +69,7 @@ class EncodedSource(DirectSource):
         super().__init__(model, record_filter, model.settings.kafka.examples_topic)
         self.topic = self._settings.encoded_topic_of(model.name)
         self._identity = model.encoder_description["identity"]
-        self._labels = model.parser.labels
+        self._parser = model.parser
         self._key_bytes = 2 * model.encoder_description["dimensions"]
         self._joined_late: set[int] = set()  # partitions whose first records were never seen
 
@@ -113,7 +113,7 @@ class EncodedSource(DirectSource):
         value = getattr(found.event, "input", None)
         if value is not None and len(value.key.unit) != self._key_bytes:
             raise RequestError("invalid_input", "The key does not have the encoder's size.")
-        self._labels.admit(found.event)  # only a replica knows how many labels there are
+        self._parser.admit(found.event, time_of(found.stamp))  # only a replica knows its labels
         return [(found.stamp, found.event)]
 
     def _advance(

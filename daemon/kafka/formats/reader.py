@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ....memory.ledger import Forget, Stamped
+from ....memory.ledger import Forget, Stamped, time_of
 from ...errors import invalid
 from ...observe.metrics import Metrics
 from ...protocol.codec import check_size, decode
@@ -77,7 +77,8 @@ class RecordReader:
                     return None
                 hidden = route.router.hidden[route.name]
             if not (self._changes and (change := change_in(message))):
-                return [(stamp_of(record), self._parser.event(message, hidden))]
+                stamp = stamp_of(record)
+                return [(stamp, self._parser.event(message, hidden, time_of(stamp)))]
             events = self._changes.events(change, lambda: self._id_of(record))
         if self._changes:
             return self._changes.stamp(record, events)

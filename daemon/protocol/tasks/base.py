@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # messages are parsed without PyTorch
     from torch import Tensor
 
     from ....memory.index import Neighbors
-    from ....models.learners.base import Learner, Queries
+    from ....models.learners.base import Learner, Prediction, Queries
 
 
 class Lookup(NamedTuple):
@@ -49,6 +49,10 @@ class Task(ABC):
     @abstractmethod
     def reply(self, lookup: Lookup, adapt: bool, top_k: list[int]) -> list[Reply]:
         """Give the task's own fields of each query's reply."""
+
+    def shape(self, learner: "Learner", prediction: "Prediction", top_k: list[int]) -> list[Reply]:
+        """Do as `reply`, from a prediction. A task that has labels provides it."""
+        raise NotImplementedError
 
     @abstractmethod
     def guess(self, lookup: Lookup) -> list[str]:

@@ -1,6 +1,6 @@
 """Classification gives each input one label."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ....memory.ledger import Input, Record
 from ...calls import Reply
@@ -8,6 +8,9 @@ from ...settings import LimitSettings
 from ..names import read_label
 from ..schema import LabelReply
 from .base import Lookup, Task, Verdict
+
+if TYPE_CHECKING:  # messages are parsed without PyTorch
+    from ....models.learners.base import Learner, Prediction
 
 
 class Classify(Task):
@@ -29,7 +32,10 @@ class Classify(Task):
             return [
                 {"label": None, "confidence": 0.0, "abstain": True, "scores": []} for _ in top_k
             ]
-        probabilities, abstain, adapted, _ = learner.predict(queries, near, adapt)
+        return self.shape(learner, learner.predict(queries, near, adapt), top_k)
+
+    def shape(self, learner: "Learner", prediction: "Prediction", top_k: list[int]) -> list[Reply]:
+        probabilities, abstain, adapted, _ = prediction
         ranked = learner.rank(probabilities, max(top_k))
         return [
             {"label": scores[0]["label"], "confidence": scores[0]["probability"]}

@@ -13,7 +13,7 @@ from .base import Lookup, Task, Verdict
 if TYPE_CHECKING:  # messages are parsed without PyTorch
     from torch import Tensor
 
-    from ....models.learners.base import Learner
+    from ....models.learners.base import Learner, Prediction
 
 _SUGGESTED = 9  # scores of a review item: the console has a key for each
 
@@ -40,7 +40,10 @@ class Tag(Task):
         learner, queries, near = lookup
         if not learner.labels:
             return [{"labels": [], "confidence": 0.0, "abstain": True, "scores": []} for _ in top_k]
-        probabilities, abstain, _, chosen = learner.predict(queries, near, adapt)
+        return self.shape(learner, learner.predict(queries, near, adapt), top_k)
+
+    def shape(self, learner: "Learner", prediction: "Prediction", top_k: list[int]) -> list[Reply]:
+        probabilities, abstain, _, chosen = prediction
         assert chosen is not None
         counts = chosen.sum(dim=1).tolist()
         confidences = probabilities.where(chosen, 1 - probabilities).prod(dim=1).tolist()

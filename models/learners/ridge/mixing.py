@@ -13,11 +13,12 @@ from torch import Tensor
 from ....memory.index import Examples, Neighbors
 from ....memory.job import Job
 from ....memory.keys import Floats, Ints, Keys
-from ..base import Prediction, Queries
+from ..base import Keep, Prediction, Queries
 from ..calibration import MIN_SAMPLE, Calibration, Calibrator, familiarity
 from ..checkpoint import Checkpoint
 from ..copies import follow_copies
 from ..metrics import LearnerMetrics
+from ..near_copies import Groups
 from ..tuned import SAMPLE, Trials
 from .regression import Ridge, Strengths
 from .solution import targets_for
@@ -71,17 +72,39 @@ class RidgeWithWords(Ridge):
         self, queries: Queries, neighbors: Neighbors, adapt: bool, guess: _Scorer | None
     ) -> Prediction:
         """Answer queries. `guess` scores them by a model that also knows unlabelled examples."""
-        option = self._option(adapt)
-        calibration, nearest = self._calibrations[option], neighbors.similarities[:, 0]
+        option, words = self._option(adapt), None
         inputs, near = self._with_views(queries.keys, neighbors)
         scores = [self._scores(inputs, near, option)]  # by labels alone, and then with guesses
         if guess:
             scores.append(guess(queries.keys, inputs, near, option))
-        nearest = nearest.to(self.device)
         if self._has_terms and self._words.model.counts.any():
-            documents = self._words.documents(queries.values, queries.features)
-            words = self._balanced(self._words.model.scores(documents), scores[0].shape[1])
-            is_blank = ~inputs.any(dim=1)
+            words = self._words.model.scores(
+                self._words.documents(queries.values, queries.features)
+            )
+        return self._mix(queries, neighbors, scores, words, adapt)
+
+    def cross_validate(self, groups: Groups, keep: Keep) -> Iterator[None]:
+        of_words = (yield from self._words.without(groups)) if self._has_terms else {}
+        tried = {number: groups[number] for number in of_words} or groups
+        for examples, neighbors, own in self._left_out(tried):
+            scores = self._scores_without(*self._with_views(examples.keys, neighbors), own)
+            words = np.stack([of_words[n] for n in examples.numbers.tolist()]) if of_words else None
+            keep(examples, self._mix(Queries(examples.keys), neighbors, [scores], words, True))
+            yield
+
+    def _mix(
+        self,
+        queries: Queries,
+        neighbors: Neighbors,
+        scores: list[Tensor],
+        of_words: Floats | None,
+        adapt: bool,
+    ) -> Prediction:
+        calibration = self._calibrations[self._option(adapt)]
+        nearest = neighbors.similarities[:, 0].to(self.device)
+        if of_words is not None:
+            words = self._balanced(of_words, scores[0].shape[1])
+            is_blank = torch.from_numpy(queries.keys.norms == 0).to(self.device)
             scores = [_mixed(each, words, self.mix, is_blank) for each in scores]
             nearest = torch.where(is_blank, words.amax(dim=1), nearest)
             calibration = self._mixed_calibrations.get(adapt, calibration)

@@ -22,7 +22,7 @@ from ....memory.index import NO_CLASS, Examples, Memory, Neighbors
 from ....memory.keys import Ints, Keys
 from ..calibration import MIN_SAMPLE
 from ..tuned import HeldOut, Trials, TunedLearner
-from .solution import Inverse, Solution, targets_for
+from .solution import Inverse, Solution, add_to_gram, targets_for
 
 _RIDGES = (0.3, 1.0, 3.0)
 _LOCAL_STRENGTHS = (0.3, 0.1, 1.0, 3.0, math.inf)
@@ -72,7 +72,7 @@ class Ridge(TunedLearner[Strengths]):
         for examples, sign in ((added, 1), (removed, -1)):
             if len(examples.classes):
                 features = self._features(self._inputs(examples.keys))
-                self._gram.addmm_(features.T, features, alpha=sign)
+                add_to_gram(self._gram, features, sign)
                 for columns in (
                     torch.from_numpy(self.columns_of(examples.classes)).to(self.device).T
                 ):
@@ -128,6 +128,28 @@ class Ridge(TunedLearner[Strengths]):
         remainder = features - (pull[:, None] @ self._features(neighbors.units))[:, 0]
         local = self._by_class(neighbors.classes, pull) * self._solution.targets
         return self._solution.scores(remainder) + local
+
+    def _scores_without(
+        self, units: Tensor, neighbors: Neighbors, groups: list[Examples]
+    ) -> Tensor:
+        """Do as `_scores`, each input as if a group of examples were not in the sums."""
+        solution, members = self._solution, Examples.join(*groups)
+        pull = local_fit(neighbors, None, self.option.local)
+        remainders = self._features(units) - (pull[:, None] @ self._features(neighbors.units))[:, 0]
+        scores = (
+            solution.scores(remainders) + self._by_class(neighbors.classes, pull) * solution.targets
+        )
+        features = self._features(self._inputs(members.keys))
+        classes = torch.from_numpy(members.classes).to(self.device)[:, None]
+        wanted = self._by_class(classes, features.new_ones(classes.shape)) * solution.targets
+        parts = features, solution.inverse.times(features), wanted - solution.scores(features)
+        sizes = [len(each.numbers) for each in groups]
+        split = zip(*(part.split(sizes) for part in parts), strict=True)
+        for row, (own, directions, residuals) in enumerate(split):  # by Woodbury's identity
+            core = -own @ directions.T
+            core.diagonal().add_(1)
+            scores[row] -= (directions @ remainders[row]) @ torch.linalg.solve(core, residuals)
+        return scores
 
     def _held_out_scores(
         self,

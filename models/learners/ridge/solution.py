@@ -10,6 +10,7 @@ from torch import Tensor
 
 _CORRECTED_SHARE = 1 / 8  # of the matrix's size; past so many changed rows, factorising is quicker
 _USES_BEFORE_WEIGHTS = 3
+_BAND = 192
 _DOMINANT = 16  # times the median count; what a label has beyond that is balanced in full
 
 
@@ -40,9 +41,13 @@ class Inverse:
 
     def factorize(self) -> Tensor:
         if self._factor is None:
-            matrix = self._gram().clone()
-            matrix.diagonal().add_(self.ridge)
-            self._factor = torch.linalg.cholesky(matrix)
+            matrix = self._gram()  # its diagonal is put back, which spares a copy of it all
+            plain = matrix.diagonal().clone()
+            try:
+                matrix.diagonal().add_(self.ridge)
+                self._factor = torch.linalg.cholesky(matrix)
+            finally:
+                matrix.diagonal().copy_(plain)
         return self._factor
 
     def times(self, rows: Tensor) -> Tensor:
@@ -94,6 +99,13 @@ class Solution:
             self._sums = torch.nn.functional.pad(self._sums, (0, 0, 0, more))
             self.targets = torch.nn.functional.pad(self.targets, (0, more), value=1)
             self._weights = None
+
+
+def add_to_gram(gram: Tensor, rows: Tensor, sign: int) -> None:
+    """Add rows to a Gram matrix's lower triangle, which is all that a factorisation reads."""
+    for start in range(0, len(gram), _BAND):
+        end = start + _BAND
+        gram[start:end, :end].addmm_(rows[:, start:end].T, rows[:, :end], alpha=sign)
 
 
 def targets_for(counts: NDArray[Any], balance: float) -> NDArray[np.float64]:

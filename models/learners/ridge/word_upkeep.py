@@ -14,6 +14,7 @@ from ....memory.index import Examples
 from ....memory.job import Steps
 from ....memory.keys import Floats, Ints
 from ..base import Learner
+from ..near_copies import Groups
 from .terms import BUCKETS, Entries, terms_of
 from .words import MOST_WEIGHTS, WordModel
 
@@ -23,7 +24,7 @@ _MOST_EXAMPLES = 50_000
 _MOST_CELLS = 6_000_000  # the distinct terms of each example, summed
 _MOST_WORK = 3 * 10**8  # cells times classes
 _FEW = 32  # a label keeps about this many examples in any sample
-_FOLDS, _FOLD_EPOCHS, _EPOCHS = 5, 3, 6
+_FOLDS, _MOST_FOLDS, _FOLD_EPOCHS, _EPOCHS = 5, 10, 3, 6
 _STEP, _LEARNED_AT_ONCE = 32, 128
 
 
@@ -67,6 +68,21 @@ class WordUpkeep:
             self._learn(self._memory.index.get(np.array(new, np.int64)))
             yield
         return held_out
+
+    def without(self, groups: Groups) -> Steps[dict[int, Floats]]:
+        """Score examples by fits that each lack some of the groups: about a tenth of all rows."""
+        model, hashes = yield from self._draft()
+        left_out = sum(map(len, groups.values()))
+        folds = min(_MOST_FOLDS, -(-_MOST_FOLDS * left_out // len(hashes))) if len(hashes) else 0
+        scores: dict[int, Floats] = {}
+        for fold in (list(groups)[start::folds] for start in range(folds)):
+            absent = model.rows_of([n for number in fold for n in groups[number].tolist()])
+            yield from model.fit(np.setdiff1d(np.arange(len(hashes)), absent), _FOLD_EPOCHS)
+            for numbers in chunked(fold, _STEP):
+                if held := self._memory.index.get(np.array(numbers, np.int64)).numbers.tolist():
+                    scores.update(zip(held, model.scores(self._stored(held)), strict=True))
+                yield
+        return scores
 
     @property
     def _most_cells(self) -> int:

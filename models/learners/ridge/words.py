@@ -59,6 +59,9 @@ class WordModel:
     def cells(self) -> int:
         return int(self._starts[self.rows])
 
+    def rows_of(self, numbers: Sequence[int]) -> list[int]:
+        return [self._places[number] for number in numbers if number in self._places]
+
     def widen(self, classes: int) -> bool:
         """Make room for more classes. Say False if the weights would take too much memory."""
         if (more := -(-classes // 8) * 8 - len(self.counts)) > 0:  # whole vector registers
@@ -85,7 +88,8 @@ class WordModel:
 
     def learn(self, numbers: Sequence[int], classes: Ints, documents: Sequence[Entries]) -> None:
         """Take new examples in at once, with their new terms while there is room for those."""
-        buckets = np.unique(np.concatenate(documents) >> 8).astype(np.int32)
+        buckets = np.sort(np.concatenate(documents) >> 8).astype(np.int32)
+        buckets = buckets[np.diff(buckets, prepend=-1) > 0]  # quicker than `unique`
         places = self._buckets.searchsorted(buckets)
         is_new = self._buckets[places] != buckets
         new, places = buckets[is_new], places[is_new]

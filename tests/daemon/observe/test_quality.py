@@ -76,13 +76,25 @@ def test_per_label_series_are_capped_and_go_with_their_label(tmp_path):
         assert series(model) == {"c0": 5, "c1": 5, "(other)": 40}
 
 
-def test_a_bulk_load_is_sampled_only_in_part(tmp_path):
+def test_sampling_rests_once_it_has_taken_its_share_of_the_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("everlearn.daemon.observe.quality._BURST_SECONDS", 1e-4)
+    monkeypatch.setattr("everlearn.daemon.observe.quality._SAMPLING_SHARE", 1e-6)
     with open_model(tmp_path, metrics={"sample_rate": 1}) as model:
-        learn(model, clusters(8))
-        stored = [model.ledger.by_id("e0").stored()] * 1000
-        sizes = [len(model.quality.sample(stored)) for _ in range(20)]
-    assert sizes[:4] == [1000] * 4
-    assert sum(sizes) < 10_000
+        for batch in range(5):
+            learn(model, clusters(100, prefix=f"{batch}-"))
+        assert metric_in(text(model), "accuracy_scored_total") <= 100
+        assert model.label_counts["c0"] == 125
+
+
+def test_a_slip_that_is_undone_leaves_the_served_accuracy(engine):
+    engine.learn(clusters(40))
+    engine.predict(queries(2, spread=0, remember=True))
+    engine.label("q0", "c0")
+    steps = [({"id": "q1", "label": "c3"}, 0.5), ({"op": "unlabel", "id": "q1"}, 1)]
+    steps += [({"id": "q1", "label": "c1"}, 1), ({"op": "rename", "label": "c1", "to": "x"}, 1)]
+    for event, accuracy in [*steps, ({"id": "q0", "label": "c2"}, 0.5)]:
+        engine.learn(event)
+        assert engine.status()["quality"]["served_accuracy"] == accuracy
 
 
 def test_a_text_that_was_cut_is_said_to_be(tmp_path, caplog):

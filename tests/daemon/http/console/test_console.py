@@ -100,8 +100,6 @@ def test_an_empty_daemon_says_what_to_do_and_the_page_follows_it(empty, make_con
     learn(empty, clusters(8) + unlabeled(3))
     expect(console[".counts dd:visible"]).to_have_text(["8", "3", "4", "Idle"])
     expect(console["#labels-empty"]).to_be_hidden()
-    assert console.calls("GET", "v1/review") == 1
-    console.press("Escape", "r")
     expect(console["#review-position"]).to_have_text("1 of 3")
 
 
@@ -174,7 +172,7 @@ def test_a_suspect_label_is_corrected_restored_and_kept(daemon, make_console):
     expect(console["#review-empty"]).to_contain_text("Nothing to review")
 
 
-def test_skipped_examples_make_way_for_the_rest_and_do_not_return(daemon, make_console):
+def test_skipped_examples_make_way_for_the_rest_and_return_only_when_asked(daemon, make_console):
     learn(daemon, unlabeled(23))
     console = make_console(daemon).open()
     first = console.item()
@@ -187,7 +185,9 @@ def test_skipped_examples_make_way_for_the_rest_and_do_not_return(daemon, make_c
     for _ in range(23):
         seen.append(console.item())
         console.press("s")
-    expect(console["#review-empty"]).to_contain_text("Nothing to review")
+    expect(console["#review-empty"]).to_contain_text("You have skipped 23 examples")
+    console.press("r")
+    expect(console["#review-position"]).to_have_text("1 of 20")
     assert len(set(seen)) == 23
     assert console.calls("POST", "v1/examples") == 0
 
@@ -235,10 +235,10 @@ def test_a_failed_write_keeps_the_example(daemon, make_console, fail, message):
     learn(daemon, unlabeled(2))
     console = make_console(daemon)
     console.expected_failures.add("ERR_FAILED")
-    console.intercept_once("v1/examples", fail)
+    console.intercept_once("v1/examples?wait=true", fail)
     example_id, label = console.open().item(), console.choices()[0]
     console.press("Enter")
-    expect(console["#review-error"]).to_have_text(f"The label was not saved. {message}")
+    expect(console["#review-error"]).to_have_text(f"It was not saved. {message}")
     assert console.item() == example_id
 
     console.press("Enter")
@@ -275,7 +275,7 @@ def test_the_curve_and_the_table_show_what_the_daemon_scored(daemon, make_consol
     assert dot["y"] + dot["height"] / 2 == pytest.approx(grid[1], abs=3)
     top = daemon.client.labels()[0]
     expect(console["#labels-rows tr:first-child > *"]).to_have_text(
-        ["c0", "23", str(top["scored"]), f"{top['accuracy']:.1%}"]
+        ["c0", "23", str(top["scored"]), f"{top['accuracy']:.1%}", "Rename"]
     )
 
 

@@ -116,7 +116,7 @@ def test_an_erased_texts_words_weigh_nothing_at_once_and_are_then_nowhere(tmp_pa
         assert reply["words"] == reply["features"] == []
         settle(model)
         buckets = terms_of(secret["text"], secret["features"]) >> 8
-        assert not model.learner._words.model._columns[buckets].any()
+        assert not np.isin(buckets, model.learner._words.model._buckets).any()
         content = b"".join(path.read_bytes() for path in tmp_path.iterdir())
         assert b"zyxwv" not in content and b"XX00" not in content and b"parcel" in content
 

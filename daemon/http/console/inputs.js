@@ -1,7 +1,7 @@
-// Takes an image from the file picker, a drop or the clipboard.
+// Takes inputs: typed ones, and files from the picker, a drop or the clipboard.
 
 /** Drops count anywhere on the page, since a near miss would make the browser open the file. */
-export function onImage(zone, picker, receive) {
+export function onFile(zone, picker, receive) {
   const wanted = (transfer) => zone.offsetParent !== null && transfer.types.includes("Files");
 
   function take(event, transfer) {
@@ -32,4 +32,13 @@ export function readDataUri(file) {
     reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
     reader.readAsDataURL(file);
   });
+}
+
+export function readTyped(kind, text) {
+  if (kind !== "vector") return text;
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error("That is not JSON. Write the vector as an array, such as [0.1, -2, 3.5].");
+  }
 }

@@ -1,0 +1,96 @@
+"""`everlearn history` and `everlearn revert`."""
+
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from ..calls import Reply
+from ..client import DEFAULT_URL
+from ..errors import EverlearnError
+from ..terminal import out, print_json, say, table, warn
+from . import options
+
+_COUNTS = ("examples", "labels", "overwritten", "reverted")
+
+
+def history(
+    example_id: Annotated[
+        str | None, Argument(metavar="[ID]", help="Tell one example's story.")
+    ] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    limit: Annotated[int, Option(min=1, help="How many of the latest minutes to show.")] = 30,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what changed when."""
+    with options.connect(url, token, model_name) as client:
+        found = client.history(example_id, options.time_of(since), options.time_of(until))
+    if as_json:
+        print_json(found)
+    elif example_id is not None:
+        versions = ((v["time"], v["part"], v["state"], _value(v)) for v in found["versions"])
+        out.print(table(["time", "part", "state", "value"], versions))
+    else:
+        changes = [[c["since"], c["until"], *map(c.get, _COUNTS)] for c in found["changes"][:limit]]
+        out.print(table(["since", "until", *_COUNTS], changes) if changes else "No changes.")
+        for rule in found["rules"][:limit]:
+            say(f"{rule['time']}  {_rule(rule)}" + "  (reverted)" * rule["reverted"])
+        say(f"A revert can go back to {found['since']}.")
+
+
+def _value(version: Reply) -> str:
+    shown = (version.get(name) for name in ("label", "labels", "subject", "text", "question"))
+    return str(next((each for each in shown if each is not None), ""))[:200]
+
+
+def _rule(rule: Reply) -> str:
+    if rule["op"] == "revert":
+        return f"revert from {rule['since']} to {rule['until']}"
+    return f"{rule['op']} {rule['label']}" + (f" to {rule['to']}" if rule["to"] else "")
+
+
+def revert(
+    since: options.Since = None,
+    until: options.Until = None,
+    undo: Annotated[bool, Option("--undo", help="Take the latest revert back.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count what would change.")] = False,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+    as_json: options.Json = False,
+    wait: options.Wait = True,
+) -> None:
+    """Take back the events of a window. Erasures stay."""
+    if undo == bool(since) or (undo and until):
+        raise BadParameter("give either --since or --undo")
+    with options.connect(url, token, model_name) as client:
+        window = [options.time_of(since), options.time_of(until)]
+        if undo:
+            rules = client.history()["rules"]
+            times = [
+                each["time"] for each in rules if each["op"] == "revert" and not each["reverted"]
+            ]
+            if not times:
+                raise EverlearnError("The history has no revert to take back.")
+            window = [times[0]] * 2
+        found = client.revert(window[0] or "", window[1], dry_run=dry_run, wait=wait)
+    if as_json:
+        print_json(found)
+    elif dry_run:
+        say(
+            f"It would change {found['changed']:,} examples: {found['relabeled']:,} get another"
+            f" label, {found['inputs_changed']:,} another input, {found['removed']:,} go and"
+            f" {found['restored']:,} come back. It would change {found['rules']:,} rules."
+        )
+    else:
+        for warning in found["warnings"]:
+            warn(warning)
+        if "effects" not in found:
+            say("Sent. What it changes is not yet known.")
+        elif count := found["effects"].get("reverted"):
+            say(f"Changed {count:,} examples. `everlearn revert --undo` takes that back.")
+        else:
+            say("No example changed.")

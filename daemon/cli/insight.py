@@ -1,0 +1,173 @@
+"""`everlearn evaluate`, `everlearn export` and `everlearn discover`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Exit, Option
+
+from ..calls import Reply
+from ..client import DEFAULT_URL
+from ..errors import EverlearnError
+from ..files import Columns, Row, read_rows
+from ..observe.evaluation import DEFAULT_PRECISION
+from ..terminal import out, percent, print_json, print_tables, say, table, warn
+from . import options
+from .output import format_of, write_whole
+from .receipts import tell_effects
+
+_WAIT_SECONDS = 3600
+_WORST_LABELS, _CONFUSIONS = 15, 10
+
+
+def evaluate(
+    file: Annotated[
+        Path | None, Argument(help="Labelled examples to test on. They are not learned.")
+    ] = None,
+    precision: Annotated[
+        float, Option(help="Say how much can be routed at this precision.")
+    ] = DEFAULT_PRECISION,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+    as_json: options.Json = False,
+    text_column: options.TextColumns = None,
+    feature_column: options.FeatureColumns = None,
+    label_column: options.Column = None,
+    id_column: options.Column = None,
+    vector_column: options.Column = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Estimate the accuracy from the stored examples, or measure it on a file."""
+    columns = Columns(text_column, label_column, id_column, "", vector_column, feature_column)
+    examples = _examples(read_rows(file, columns, encoding=encoding)) if file else None
+    with options.connect(url, token, model_name, _WAIT_SECONDS) as client:
+        found = client.evaluate(examples, precision)
+    if as_json:
+        print_json(found)
+    elif found["examples"]:
+        _show(found)
+    else:
+        raise EverlearnError(
+            f"No example could be tried; {found['near_copies']:,} are near-copies of stored ones."
+            " Each label needs at least two examples that differ."
+        )
+
+
+def _examples(rows: Iterator[Row]) -> Iterator[dict[str, Any]]:
+    """Give a file's examples. A bad row is an error, as skipping it would change the measure."""
+    for row in rows:
+        if row.error:
+            raise EverlearnError(f"{row.place}: {row.error}")
+        yield {"id": row.place} | row.fields
+
+
+def _show(found: Reply) -> None:
+    low, high = map(percent, found["interval"])
+    say(
+        f"Accuracy {percent(found['accuracy'])} (95% interval {low} to {high}),"
+        f" on {found['examples']:,} examples."
+    )
+    if found["near_copies"]:
+        say(f"{found['near_copies']:,} more were left out as near-copies.")
+    say(
+        found["reason"]
+        or f"{percent(found['coverage'])} can be routed with a precision of"
+        f" {percent(found['precision'])}: those with a confidence of {found['threshold']} or more."
+    )
+    worst = sorted(found["labels"], key=lambda row: row["f1"])[:_WORST_LABELS]
+    labels = [
+        (r["label"], r["examples"], percent(r["precision"]), percent(r["recall"])) for r in worst
+    ]
+    title = "Labels" if len(worst) == len(found["labels"]) else "The worst labels; --json has all"
+    confusions = [
+        (
+            each["label"] or "-",
+            each["predicted"] or "-",
+            each["count"],
+            ", ".join(each["examples"][:3]),
+        )
+        for each in found["confusions"][:_CONFUSIONS]
+    ]
+    tables = [table(["label", "examples", "precision", "recall"], labels, title)]
+    tables += [table(["label", "answered", "times", "such as"], confusions, "Confusions")]
+    print_tables(tables[: 1 + bool(confusions)])
+
+
+def export(
+    file: Annotated[
+        Path | None, Argument(help="A .jsonl or .csv file. By default, standard output.")
+    ] = None,
+    subject: Annotated[str | None, Option(help="Only this subject's examples.")] = None,
+    label: Annotated[
+        str | None, Option(help="Only this label's, or with '' the unlabelled.")
+    ] = None,
+    since: options.Since = None,
+    search: Annotated[str | None, Option(help="Only those that have all these words.")] = None,
+    limit: Annotated[int | None, Option(min=1, help="At most this many.")] = None,
+    after: Annotated[str | None, Option(help="Go on after the example with this id.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Write CSV to standard output.")] = False,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+) -> None:
+    """Write the stored examples, as events that `learn` reads back."""
+    wanted = {"subject": subject, "label": label, "since": options.time_of(since), "search": search}
+    kind = format_of(file) if file else "csv" if as_csv else "jsonl"
+    with options.connect(url, token, model_name, _WAIT_SECONDS) as client:
+        write_whole(client.export_chunks(format=kind, limit=limit, after=after, **wanted), file)
+    if file:
+        say(f"Wrote {file.stat().st_size:,} bytes to {file}.")
+
+
+def discover(
+    limit: Annotated[int, Option(help="How many groups.")] = 10,
+    group: Annotated[str | None, Option(help="Label the group that has this example's id.")] = None,
+    label: Annotated[str | None, Option(help="The label to give it.")] = None,
+    url: options.Url = DEFAULT_URL,
+    token: options.Token = None,
+    model_name: options.ModelName = None,
+    as_json: options.Json = False,
+) -> None:
+    """List groups of unlabelled examples that may be new labels, or label one."""
+    if (group is None) != (label is None):
+        raise BadParameter("give --group and --label together")
+    with options.connect(url, token, model_name, _WAIT_SECONDS) as client:
+        groups = client.discover(100 if group else limit)
+        if group is not None:
+            members = (g["members"] for g in groups if any(m["id"] == group for m in g["members"]))
+            events = [
+                {"id": m["id"], "if_version": m["version"], "label": label}
+                for m in next(members, [])
+            ]
+            if not events:
+                raise EverlearnError("No group has that example. List the groups again.")
+            _tell(client.learn(events), as_json)
+        elif as_json:
+            print_json({"groups": groups})
+        else:
+            _list(groups)
+
+
+def _tell(receipt: Reply, as_json: bool) -> None:
+    if as_json:
+        print_json(receipt)
+    else:
+        tell_effects(receipt, ("labeled",))
+        for text in [*receipt["warnings"], *{each["message"] for each in receipt["rejected"]}]:
+            warn(text)
+    if receipt["rejected"]:
+        raise Exit(1)
+
+
+def _list(groups: list[Reply]) -> None:
+    for group in groups:
+        growth, words = group["growth"], ", ".join(group["words"])
+        say(
+            f"Group {group['id']}: {group['size']:,} examples, {growth['last_week']:,} from the"
+            f" last week and {growth['week_before']:,} from the week before. {words}"
+        )
+        out.print(
+            table(["", ""], [(f"  {s['id']}", s.get("text", "")[:150]) for s in group["samples"]])
+        )
+    say("Label one with --group ID --label NAME." if groups else "No group stands out.")

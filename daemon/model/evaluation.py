@@ -1,0 +1,152 @@
+"""Estimates how good the model is: on stored examples, or on others that it does not learn."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import starmap
+
+from more_itertools import constrained_batches
+
+from ...memory.index import Examples
+from ...memory.job import Job, Need, Steps
+from ...memory.ledger import Changes, Event, Input, Upsert, labels_in
+from ...models.learners.base import Learner, Prediction, Queries
+from ...models.learners.near_copies import NearCopies
+from ...models.learners.tuning import RecurringJob, Tuning
+from ..calls import Reply
+from ..errors import RequestError, invalid
+from ..observe.evaluation import Trial, check_precision, report
+from ..protocol.parser import Parser
+from ..protocol.tasks.base import Lookup
+from .keys import KeyMaker
+
+_SAMPLE = 4000
+_OUTDATED_SHARE = 0.1
+_TOKENS = 256  # of given examples, in a step
+
+
+class Evaluation(RecurringJob):
+    """This cross-validates when asked. With a target precision it does so after each tuning."""
+
+    stage = "evaluate"
+
+    def __init__(
+        self, learner: Learner, parser: Parser, jobs: Sequence[Job], target: float | None
+    ) -> None:
+        super().__init__()
+        self._learner, self._task, self._target = learner, parser.task, target
+        self._near_copies = partial(NearCopies, learner.memory, parser.inputs.kind.field == "text")
+        self._tuning = next((job for job in jobs if isinstance(job, Tuning)), None)
+        self._changes = 0  # of labelled examples, since the start
+        self._latest: dict[tuple[int, int], tuple[list[Trial], int]] = {}  # under its `_state`
+        self._promised_at: tuple[int, int] | None = None  # the changes and tunings by then
+        self.promise = self._promise_of([], 0)
+
+    def is_confident(self, reply: Reply) -> bool:
+        threshold = self.promise["threshold"]
+        return threshold is not None and not reply["abstain"] and reply["confidence"] >= threshold
+
+    def of_stored(self, precision: float) -> Steps[Reply]:
+        self._check_task()
+        check_precision(precision)
+        if not self._learner.unlearns_exactly:
+            raise invalid(
+                "This learner's weights were trained on the stored examples, so those cannot test"
+                " it. Evaluate it on a labelled file."
+            )
+        tuning, (_, runs) = self._tuning, self._state
+        while (
+            tuning and tuning.pending and tuning.need >= Need.REVIEW and tuning.finished < runs + 2
+        ):
+            tuning.step()
+            yield
+        trials, near_copies = self._latest.get(self._state) or (yield from self._cross_validate())
+        return report(trials, near_copies, precision)
+
+    def of_given(
+        self, events: Sequence[Event | RequestError], keys: KeyMaker, first: int = 1
+    ) -> Steps[Reply]:
+        """Answer labelled examples, less the near-copies of stored ones. Nothing is learned."""
+        self._check_task()
+        learner, index, trials = self._learner, self._learner.memory.index, []
+        given, copies = list(starmap(_labeled, enumerate(events, first))), self._near_copies()
+        for part in constrained_batches(given, _TOKENS, get_len=lambda e: e[2].cost, strict=False):
+            if not learner.labels:
+                raise invalid("Nothing is learned yet, so there is nothing to evaluate.")
+            inputs = [each for _, _, each in part]
+            queries = Queries.of(keys.of_requests(inputs)[0], inputs)
+            near = index.search(queries.keys.units, learner.neighbors)
+            replies = self._task.reply(Lookup(learner, queries, near), True, [1] * len(inputs))
+            for row, unit in enumerate(queries.keys.units):
+                if not len(copies.of(unit, inputs[row].value)):
+                    trials.append(self._trial(*part[row][:2], replies[row]))
+            yield
+        return {
+            "trials": [each._asdict() for each in trials],
+            "near_copies": len(events) - len(trials),
+        }
+
+    def _check_task(self) -> None:
+        if not self._task.has_labels:
+            raise invalid("Evaluation is for classification and tags.")
+
+    def _cross_validate(self) -> Steps[tuple[list[Trial], int]]:
+        learner, memory, state = self._learner, self._learner.memory, self._state
+        replies: dict[int, tuple[str, Reply]] = {}
+
+        def keep(examples: Examples, prediction: Prediction) -> None:
+            shaped = self._task.shape(learner, prediction, [1] * len(examples.numbers))
+            labels = (memory.labels.names[each] for each in examples.classes)
+            replies.update(
+                zip(examples.numbers.tolist(), zip(labels, shaped, strict=True), strict=True)
+            )
+
+        sample = memory.index.lowest(_SAMPLE if learner.labels else 0)
+        groups = yield from self._near_copies().groups(sample)
+        yield from learner.cross_validate(groups, keep)
+        stored = ((r, *replies[r.number]) for r in memory.ledger.by_number(list(replies)))
+        trials = [self._trial(r.id, label, reply) for r, label, reply in stored if r.label == label]
+        found = sorted(trials), len(sample) - len(groups)
+        self._latest = {state: found} if state == self._state else {}
+        return found
+
+    def _trial(self, example_id: str, label: str | None, reply: Reply) -> Trial:
+        guess = labels_in(self._task.served(reply))
+        return Trial(example_id, labels_in(label), guess, reply["confidence"], reply["abstain"])
+
+    def _promise_of(self, trials: list[Trial], near_copies: int) -> Reply:
+        found = report(trials, near_copies, self._target) if self._target else {}
+        return {name: found.get(name) for name in ("precision", "threshold", "coverage", "reason")}
+
+    @property
+    def _state(self) -> tuple[int, int]:
+        return self._changes, self._tuning.finished if self._tuning else 0
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self._target) and self._state[1] != (self._promised_at or (0, 0))[1]
+
+    @property
+    def outdated(self) -> bool:
+        changed = self._changes - (self._promised_at or (-1e9, 0))[0]
+        return self.wanted and changed > _OUTDATED_SHARE * len(self._learner.memory.index)
+
+    @property
+    def need(self) -> Need:
+        return Need.REVIEW if self.running or self.outdated else Need.SETTLE
+
+    def after_commit(self, changes: Changes) -> None:
+        if changes.added or changes.removed:
+            self._changes += max(len(changes.added), len(changes.removed))
+            self._latest = {}
+
+    def _run(self) -> Iterator[None]:
+        self._promised_at = self._state
+        self.promise = self._promise_of(*(yield from self._cross_validate()))
+
+
+def _labeled(number: int, event: Event | RequestError) -> tuple[str, str, Input]:
+    if isinstance(event, RequestError):
+        raise RequestError(event.code, f"Example {number}: {event.message}")
+    if not (isinstance(event, Upsert) and event.input and event.label):
+        raise invalid(f"Example {number} needs both an input and a label.")
+    return event.id, event.label, event.input

@@ -1,0 +1,174 @@
+"""Tells what changed when, and what a revert would change. Requests go between the steps."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import itemgetter
+
+import orjson
+
+from ...memory.job import Steps
+from ...memory.ledger import (
+    Ledger,
+    Part,
+    Record,
+    Rules,
+    Stamp,
+    Version,
+    Window,
+    current_versions,
+    make_stamp,
+    now,
+    time_of,
+    winners,
+    write_time,
+)
+from ...memory.ledger.records import priority_of
+from ...memory.ledger.rules import SET_ASIDE
+from ..calls import Reply
+from ..errors import RequestError
+from ..protocol.parser import Parser
+from ..protocol.times import read_revert, read_time
+
+_MINUTE = 60 * 10**6
+_RECORDS, _IDS = 1000, 200  # in a step
+_COUNTS = ("examples", "labels", "overwritten", "reverted")
+_PREVIEW = ("removed", "restored", "relabeled", "inputs_changed")
+
+
+@dataclass(frozen=True)
+class HistoryReader:
+    ledger: Ledger
+    parser: Parser
+
+    def timeline(self, since: object = None, until: object = None) -> Steps[Reply]:
+        """Count each minute's changes, and list the rules. The newest come first."""
+        earliest, last = self.parser.earliest_revert(now()), read_time("until", until)
+        start = make_stamp(max(earliest, read_time("since", since) or 0))
+        end = make_stamp(2**63 if last is None else last + 1)
+        counts: dict[int, Counter[str]] = defaultdict(Counter)
+        spans: dict[int, tuple[int, int]] = {}
+        for step in self._stories():
+            for versions in step:
+                for stamp, kind in _changes(versions, self.ledger.rules):
+                    if start <= stamp < end:
+                        minute = (time := time_of(stamp)) // _MINUTE
+                        counts[minute][kind] += 1
+                        first, latest = spans.get(minute, (time, time))
+                        spans[minute] = min(first, time), max(latest, time)
+            yield
+        changes = [
+            _span(*spans[minute]) | {name: counts[minute][name] for name in _COUNTS}
+            for minute in sorted(counts, reverse=True)
+        ]
+        rules = [
+            rule for stamp, rule in sorted(self._rules(), key=itemgetter(0)) if start <= stamp < end
+        ]
+        return {"since": write_time(earliest), "changes": changes, "rules": rules[::-1]}
+
+    def story(self, example_id: str) -> Reply:
+        """Give every version of one example that is still kept, the oldest first."""
+        record, history = self.ledger.by_id(example_id), self.ledger.history
+        current = list(current_versions(record).values()) if record else []
+        if not (versions := [*history.of(example_id), *current]):
+            raise RequestError("not_found", "Nothing is stored for that id.")
+        task, kind, told = self.parser.task, self.parser.inputs.kind, []
+        for version in sorted(versions, key=lambda each: (each.stamp, each.part)):
+            state = "reverted" if self.ledger.rules.voids(version.stamp) else "overwritten"
+            entry = {"time": write_time(time_of(version.stamp)), "part": version.part}
+            entry["state"] = "current" if version in current else state
+            if version.part == "label":
+                sent = Record(0, example_id, 0, label=version.value, answer=version.answer)
+                entry[task.target] = task.show_target(sent)
+            elif version.part == "subject":
+                entry["subject"] = version.value or ""
+            else:
+                payload, features = self._content(example_id, version, record)
+                entry |= kind.show(payload) | (
+                    {"features": orjson.loads(features)} if features else {}
+                )
+            told.append(entry)
+        return {"id": example_id, "versions": told}
+
+    def preview(self, since: object, until: object = None) -> Steps[Reply]:
+        """Count the examples and rules that a revert would change."""
+        self.parser.admit(revert := read_revert(since, until))
+        before, present = self.ledger.rules, now()
+        last = min(present, present if revert.until is None else revert.until)
+        after = before.reverted(Window.of(make_stamp(present + 1), revert.since, last))
+        counts = Counter(dict.fromkeys(_PREVIEW, 0))
+        for step in self._stories():
+            for versions in step:
+                old, new = (_state(winners(versions, rules), rules) for rules in (before, after))
+                if old != new:
+                    counts["changed"] += 1
+                    counts.update(_differences(old, new))
+            yield
+        stamps = [stamp for stamp, _ in self._rules()]
+        rules = sum(before.voids(stamp) != after.voids(stamp) for stamp in stamps)
+        return {**_span(revert.since, last), "changed": 0, **counts, "rules": rules}
+
+    def _content(
+        self, example_id: str, version: Version, record: Record | None
+    ) -> tuple[bytes, bytes]:
+        if record and version.stamp == record.input_stamp:
+            numbers = [record.number]
+            return self.ledger.payloads(numbers)[record.number], self.ledger.features(numbers)[0]
+        given = self.ledger.history.input_of(example_id, version)
+        return given.payload, given.features
+
+    def _stories(self) -> Iterator[list[list[Version]]]:
+        """Give all the versions of each id, for some ids at a time."""
+        ledger, number, name = self.ledger, 0, ""
+        while page := ledger.page(number, _RECORDS):
+            number = page[-1].number
+            yield [[*ledger.history.of(r.id), *current_versions(r).values()] for r in page]
+        while ids := ledger.history.next_ids(name, _IDS):
+            name = ids[-1]
+            stored = {r.id for r in ledger.by_ids({each: priority_of(each) for each in ids})}
+            yield [ledger.history.of(each) for each in ids if each not in stored]
+
+    def _rules(self) -> Iterator[tuple[Stamp, Reply]]:
+        rules = self.ledger.rules
+
+        def told(stamp: Stamp, **fields: object) -> tuple[Stamp, Reply]:
+            return stamp, {
+                "time": write_time(time_of(stamp)),
+                **fields,
+                "reverted": rules.voids(stamp),
+            }
+
+        for stamp, label, to in rules.renames:
+            if not (label.startswith(SET_ASIDE) or (to or "").startswith(SET_ASIDE)):
+                yield told(stamp, op="rename" if to else "retire", label=label, to=to)
+        for stamp, start, end in rules.reverts:
+            yield told(stamp, op="revert", **_span(time_of(start), time_of(end) - (end != stamp)))
+
+
+def _span(first: int, last: int) -> Reply:
+    return {"since": write_time(first), "until": write_time(last)}
+
+
+def _changes(versions: list[Version], rules: Rules) -> Iterator[tuple[Stamp, str]]:
+    yield from ((stamp, "reverted") for stamp in {v.stamp for v in versions} if rules.voids(stamp))
+    valid = sorted((v for v in versions if not rules.voids(v.stamp)), key=lambda v: v.stamp)
+    yield from ((each.stamp, "examples") for each in valid if each.part == "input")
+    labels = [(v.stamp, rules.resolve(v.value, v.stamp)) for v in valid if v.part == "label"]
+    yield from ((stamp, "labels") for stamp, label in labels if label is not None)
+    for (_, old), (stamp, new) in pairwise(labels):
+        if old not in (None, new):
+            yield stamp, "overwritten"
+
+
+def _state(best: dict[Part, Version], rules: Rules) -> tuple[bytes | None, object, str | None]:
+    given, label, subject = (best.get(part) for part in ("input", "label", "subject"))
+    name = label and rules.resolve(label.value, label.stamp)
+    truth = label and name and (name, label.answer)
+    return given and given.digest, truth, subject.value if subject and (given or label) else None
+
+
+def _differences(old: tuple[object, ...], new: tuple[object, ...]) -> list[str]:
+    if bool(old[0]) != bool(new[0]):
+        return ["removed" if old[0] else "restored"]
+    return ["inputs_changed"] * (old[0] != new[0]) + ["relabeled"] * (old[1] != new[1])

@@ -1,0 +1,34 @@
+"""A filter chooses the examples of an export or a search."""
+
+import unicodedata
+from typing import Any, NamedTuple, Self
+
+from .names import read_label, read_name
+from .times import read_time
+
+
+class Filter(NamedTuple):
+    subject: str | None = None
+    label: str | None = None  # empty for the unlabelled
+    since: int = 0
+    words: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, subject: Any = None, label: Any = None, since: Any = None, search: Any = None
+    ) -> Self:
+        return cls(
+            read_name({"subject": subject}, "subject"),
+            label if label == "" else read_label({"label": label}, "label"),
+            read_time("since", since) or 0,
+            tuple(_folded(str(search or "")).split()),
+        )
+
+    def is_in(self, *texts: str) -> bool:
+        """Say whether every word is somewhere in these texts, in any case."""
+        folded = _folded(" ".join(texts))
+        return all(word in folded for word in self.words)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()

@@ -1,0 +1,141 @@
+"""Drafts are the records that one transaction changes, until they are written."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from ..keys import Key, Keys
+from .changes import Changes
+from .events import Input
+from .ledger import Ledger
+from .records import NEVER, NO_LABEL, Kind, Record, Stored, priority_of
+
+
+@dataclass(slots=True)
+class Draft:
+    """A record being changed, with how it stood when the transaction began."""
+
+    record: Record
+    first_digest: bytes | None
+    first_key: Key | None
+    first_label: str | None
+    first_answer: str | None
+    written_kind: Kind | None  # None while it has no row
+    input: Input | None = None
+
+
+class Drafts:
+    """This reads records, tracks what is done to them, and writes that."""
+
+    def __init__(self, ledger: Ledger, encode: Callable[[list[Input]], Keys]) -> None:
+        self._ledger = ledger
+        self._encode = encode
+        self._drafts: dict[str, Draft] = {}
+        self._unwritten: dict[str, Draft] = {}
+        self._priorities: dict[str, int] = {}
+        self.position = ledger.counter("position")
+
+    def read(self, ids: Iterable[str]) -> None:
+        """Read these ids' records, so that they can be edited."""
+        priorities = {each: priority_of(each) for each in ids}
+        self._priorities |= priorities
+        self.open(self._ledger.by_ids(priorities))
+
+    def input_of(self, draft: Draft, like: Input | None = None) -> Input:
+        """Give a record's input as it stands. `like` spares the reading if it is the same."""
+        record = draft.record
+        if draft.input is not None:
+            return draft.input
+        if like is not None and like.digest == record.digest:
+            payload, features = like.payload, like.features
+        else:
+            payload = self._ledger.payloads([record.number])[record.number]
+            (features,) = self._ledger.features([record.number])
+        return Input(
+            "", None, payload, record.digest or b"", 1, key=draft.first_key, features=features
+        )
+
+    def with_key(self, given: Input) -> Input:
+        """Encode an input whose key is all that can be kept of it."""
+        if given.payload or given.key:
+            return given
+        return replace(given, key=self._encode([given]).split()[0])
+
+    def advance(self, record: Record) -> None:
+        """Count a change. A repeat of the same input and label keeps its place in the order."""
+        self.position += 1
+        draft = self.edit(record.id)
+        first = (draft.first_digest, draft.first_label, draft.first_answer)
+        if (record.digest, record.label, record.answer) != first or not record.position:
+            record.position = self.position
+
+    def open(self, records: Iterable[Record]) -> list[Record]:
+        """Track records read from the ledger. One that is tracked already is the newer copy."""
+        return [
+            self._drafts.setdefault(
+                r.id, Draft(r, r.digest, r.key, r.label, r.answer, r.kind)
+            ).record
+            for r in records
+        ]
+
+    def edit(self, example_id: str) -> Draft:
+        draft = self._drafts.get(example_id)
+        if draft is None:
+            record = Record(0, example_id, self._priorities[example_id])
+            draft = self._drafts[example_id] = Draft(record, None, None, None, None, None)
+        self._unwritten[example_id] = draft
+        return draft
+
+    def write_records(self) -> None:
+        """Bring the rows up to date, so that a query sees this transaction's events."""
+        kept, new, gone, counts = [], [], [], self._ledger.counts
+        for draft in self._unwritten.values():
+            record, had_row = draft.record, draft.written_kind is not None
+            if draft.written_kind is not None:
+                counts[draft.written_kind] -= 1
+            if record.stamp == NEVER:
+                draft.written_kind = None
+                if had_row:
+                    gone.append(record)
+                continue
+            record.number = record.number or record.position
+            draft.written_kind = record.kind
+            counts[draft.written_kind] += 1
+            kept.append(record)
+            if not had_row:
+                new.append(record)
+        self._ledger.delete(gone)
+        self._ledger.write(kept, new)
+        self._unwritten.clear()
+
+    def write_inputs(self) -> None:
+        """Encode last, and only the inputs that are new and are still there."""
+        new, gone = [], []
+        for draft in self._drafts.values():
+            record = draft.record
+            if record.digest == draft.first_digest:
+                record.key = draft.first_key
+            elif record.digest is None:
+                gone.append(record.number)
+            elif draft.input is not None:
+                new.append((record, draft.input))
+        self._ledger.delete_inputs(gone)
+        if new:
+            keys = self._encode([value for _, value in new]).split()
+            rows = []
+            for (record, value), key in zip(new, keys, strict=True):
+                record.key = key
+                rows.append((record.number, key, value.payload, value.features))
+            self._ledger.write_inputs(rows)
+
+    def collect(self, changes: Changes) -> None:
+        for draft in self._drafts.values():
+            record, key, label = draft.record, draft.first_key, draft.first_label
+            answer = draft.first_answer
+            first = (key, label, answer, draft.first_digest)
+            if (record.key, record.label, record.answer, record.digest) == first:
+                continue
+            if key is not None:
+                old = Stored(record.number, label or NO_LABEL, record.priority, key, answer)
+                (changes.removed if label else changes.removed_unlabeled).append(old)
+            if stored := record.stored():
+                (changes.added if stored.label else changes.added_unlabeled).append(stored)

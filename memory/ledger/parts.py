@@ -1,0 +1,110 @@
+"""An example's input, label and subject each take their best version. The rest is history."""
+
+from .drafts import Draft, Drafts
+from .events import Input, Remember, Unlabel, Upsert
+from .history import Part, Version, current_versions, winners
+from .ledger import Ledger
+from .records import NEVER, Record
+from .stamps import Stamp
+
+_STAMP_OF: dict[Part, str] = {part: f"{part}_stamp" for part in ("input", "label", "subject")}
+
+
+class Parts:
+    """This sets the parts of drafts, within one transaction."""
+
+    def __init__(self, ledger: Ledger, drafts: Drafts, present: int) -> None:
+        self._ledger, self._drafts, self._present = ledger, drafts, present
+
+    def take(self, draft: Draft, event: Upsert | Remember | Unlabel, stamp: Stamp) -> bool:
+        """Offer what an event brings, and say whether any of it won."""
+        record, is_request = draft.record, isinstance(event, Remember)
+        if isinstance(event, Unlabel):
+            return self._offer(draft, Version("label", stamp))
+        won = False
+        if given := event.input:
+            version = Version("input", stamp, None, None, is_request, given.digest)
+            won = self._offer(draft, version, given)
+        if isinstance(event, Remember):
+            won |= self._serve(record, event, stamp)
+        elif event.label is not None:
+            confirmed = event.confirmed
+            if confirmed is None:  # it lasts for as long as the label does
+                confirmed = record.confirmed and record.label == self._resolve(event.label, stamp)
+            answer = event.answer.stored() if event.answer else None
+            won |= self._offer(draft, Version("label", stamp, event.label, answer, confirmed))
+        if event.subject is not None:
+            won |= self._offer(draft, Version("subject", stamp, event.subject, None, is_request))
+        return won
+
+    def reconsider(self, draft: Draft) -> bool:
+        """Bring a record into line with the reverts, and say whether that changed it."""
+        record, rules, history = draft.record, self._ledger.rules, self._ledger.history
+        if is_served_void := rules.voids(record.served_stamp):
+            record.served, record.served_stamp = None, NEVER
+        current = current_versions(record)
+        best = winners([*history.of(record.id), *current.values()], rules)
+        if best.keys() == {"subject"}:  # alone it makes no record
+            best = {}
+        for part, version in current.items():
+            if version != best.get(part):
+                self._keep(draft, version)
+                self._set(draft, Version(part, NEVER), None)
+        for part, version in best.items():
+            if version != current.get(part):
+                given = history.input_of(record.id, version) if part == "input" else None
+                history.remove(record.id, version)
+                self._set(draft, version, given)
+        return best != current or is_served_void
+
+    def _offer(self, draft: Draft, version: Version, given: Input | None = None) -> bool:
+        is_valid = not self._ledger.rules.voids(version.stamp)
+        if getattr(draft.record, _STAMP_OF[version.part]) == NEVER:
+            wins = is_valid
+        else:
+            current = current_versions(draft.record)[version.part]
+            if current.stamp == version.stamp and not (
+                current.flag and current.rank < version.rank
+            ):
+                return False  # a repeat
+            if wins := is_valid and version.rank > current.rank:
+                self._keep(draft, current, given)
+        if wins:
+            self._set(draft, version, given)
+        else:
+            given = given and self._drafts.with_key(given)
+            self._ledger.history.keep(draft.record.id, version, self._present, given)
+        return wins
+
+    def _keep(self, draft: Draft, current: Version, successor: Input | None = None) -> None:
+        given = None
+        if current.part == "input":
+            given = self._drafts.with_key(self._drafts.input_of(draft, successor))
+        self._ledger.history.keep(draft.record.id, current, self._present, given)
+
+    def _set(self, draft: Draft, version: Version, given: Input | None) -> None:
+        record = draft.record
+        part, stamp, value, answer, flag, digest = version
+        if part == "input":
+            record.digest, record.input_stamp, record.remembered = digest, stamp, bool(flag)
+            draft.input = given
+            if digest is None:
+                record.key = None
+        elif part == "label":
+            record.sent_label, record.label_stamp, record.answer = value, stamp, answer
+            record.label, record.confirmed = self._resolve(value, stamp), bool(flag)
+        else:
+            record.subject, record.subject_stamp = value, stamp
+
+    def _resolve(self, label: str | None, stamp: Stamp) -> str | None:
+        return self._ledger.rules.resolve(label, stamp)
+
+    def _serve(self, record: Record, event: Remember, stamp: Stamp) -> bool:
+        # One score an id. An answer given after the label was known would flatter the model.
+        known = record.label is not None and record.label_stamp < stamp
+        if event.served is None or record.served_stamp != NEVER or known:
+            return False
+        if self._ledger.rules.voids(stamp):
+            return False
+        record.served, record.served_stamp = event.served, stamp
+        return True

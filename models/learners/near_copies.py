@@ -1,0 +1,76 @@
+"""Near-copies are examples so alike that one would give another's label away."""
+
+import re
+
+import numpy as np
+
+from ...memory.index import Memory
+from ...memory.job import Steps
+from ...memory.keys import Floats, Ints, Units
+
+Groups = dict[int, Ints]  # for an example's number: those of its near-copies, and its own
+
+# As shares of the cosine distance between two examples that are drawn at random:
+_NEAR = 0.05  # keys this near are copies
+_NEAR_IF_WORDED_ALIKE = 0.25
+_SHARED_WORDS = 0.75  # of all the words of two texts
+_READ_CHARACTERS = 1000
+_LEAST_DISTANCE = 1e-4  # rounding alone can move a key by less
+_FETCHED = (16, 128)  # an example with more near-copies than the last is not tried
+_STEP, _SAMPLE = 16, 256
+
+
+class NearCopies:
+    """This finds the stored near-copies of inputs: by their keys, and texts also by their words."""
+
+    def __init__(self, memory: Memory, reads_text: bool) -> None:
+        self._memory, self._reads_text = memory, reads_text
+        self._usual = usual_distance(memory.index.get(memory.index.lowest(_SAMPLE)).keys.units)
+
+    def of(self, unit: Units, text: object) -> Ints:
+        """Give the numbers of one input's near-copies."""
+        for count in _FETCHED:
+            (numbers,), _, (similarities,) = self._memory.index.nearest(unit[None], count)
+            is_copy = 1 - similarities <= max(_LEAST_DISTANCE, _NEAR * self._usual)
+            if isinstance(text, str):
+                rows = np.flatnonzero(
+                    ~is_copy & (1 - similarities <= _NEAR_IF_WORDED_ALIKE * self._usual)
+                )
+                own, others = _words(text), self._memory.contents(numbers[rows].tolist())
+                is_copy[rows] = [_are_alike(own, _words(each.value)) for each in others]
+            if is_copy.sum() < count // 2:
+                break
+        copies: Ints = numbers[is_copy]
+        return copies
+
+    def groups(self, numbers: Ints) -> Steps[Groups]:
+        """Find stored examples' near-copies. Of those that are each other's, the first is kept."""
+        groups: Groups = {}
+        covered = set[int]()
+        for start in range(0, len(numbers), _STEP):
+            yield
+            examples = self._memory.index.get(numbers[start : start + _STEP])
+            held = examples.numbers.tolist()
+            texts = {c.number: c.value for c in self._memory.contents(held * self._reads_text)}
+            for number, unit in zip(held, examples.keys.units, strict=True):
+                if number not in covered:
+                    copies = self.of(unit, texts.get(number))
+                    covered.update(copies.tolist())
+                    if len(copies) < _FETCHED[-1]:
+                        groups[number] = np.union1d(copies, number)
+        return groups
+
+
+def usual_distance(units: Units | Floats) -> float:
+    """Give the median cosine distance between keys, by which others are judged near or far."""
+    some = units[:: 1 + len(units) // (_SAMPLE + 1)].astype(np.float32)
+    distances = 1 - (some @ some.T)[np.triu_indices(len(some), 1)]
+    return float(np.median(distances)) if len(distances) else 0
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text[:_READ_CHARACTERS].casefold()))
+
+
+def _are_alike(one: set[str], other: set[str]) -> bool:
+    return len(one & other) >= _SHARED_WORDS * len(one | other)
