@@ -76,9 +76,8 @@ def test_the_readmes_python_runs(tmp_path):
     assert output == "delivery\n"
 
 
-@pytest.mark.parametrize("name", ["kafka-security.md", "kafka-topics.md"])
-def test_the_kafka_recipes_load(tmp_path, name):
-    first, *others = re.findall(r"```toml\n(.*?)```", page(f"docs/{name}"), re.DOTALL)
+def test_the_kafka_recipes_load(tmp_path):
+    first, *others = re.findall(r"```toml\n(.*?)```", page("docs/kafka.md"), re.DOTALL)
     (tmp_path / "file").write_text("secret")
     for toml in (first, *others):
         (tmp_path / "a.toml").write_text(re.sub(r'"/.*"', f'"{tmp_path / "file"}"', toml))

@@ -1,4 +1,4 @@
-"""Seeded vectors that resemble sentence embeddings. docs/speed.md gives the recipe."""
+"""Seeded vectors that resemble sentence embeddings. docs/bench.md gives the recipe."""
 
 import base64
 from collections.abc import Iterator
