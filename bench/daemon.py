@@ -43,6 +43,15 @@ class Connection:
             raise RequestError(reply["error"]["code"], reply["error"]["message"])
         return reply
 
+    def count_lines(self, path: str) -> int:
+        """Read a streamed reply, and keep none of it."""
+        try:
+            self._http.request("GET", path)
+            response = self._http.getresponse()
+            return sum(part.count(b"\n") for part in iter(lambda: response.read(2**20), b""))
+        except (OSError, http.client.HTTPException) as error:
+            raise BenchError(f"The daemon did not answer {path}: {error!r}.") from error
+
     def close(self) -> None:
         self._http.close()
 

@@ -1,4 +1,4 @@
-"""The part `bounds`: the memory that large images and a large rename add to a capped daemon."""
+"""The part `bounds`: the memory that large images, renames and exports add to a capped daemon."""
 
 import base64
 import io
@@ -24,6 +24,7 @@ from .trial import Trial
 
 _IMAGES = 6
 _IMAGES_GOAL, _RENAME_GOAL = Goal("at most", 1000), Goal("at most", 150)  # MB
+_EXPORT_GOAL = Goal("at most", 150)  # MB
 _ANSWER_GOAL = Goal("at most", 0.5)  # seconds
 _HEADROOM = 2  # times the goal, since the cap also counts memory that is reserved and not touched
 _OLD, _NEW = "before", "after"
@@ -56,9 +57,9 @@ class MemoryCap:
         return 1024 * int(found[1])
 
 
-def measure(trial: Trial, megapixels: int, renamed: int) -> list[Figure]:
-    images = _images(trial, megapixels) if megapixels else []
-    return images + (_rename(trial, renamed) if renamed else [])
+def measure(trial: Trial, megapixels: int, renamed: int, exported: int) -> list[Figure]:
+    loads = ((_images, megapixels), (_rename, renamed), (_export, exported))
+    return [figure for run, size in loads if size for figure in run(trial, size)]
 
 
 def _images(trial: Trial, megapixels: int) -> list[Figure]:
@@ -91,11 +92,7 @@ def _image_body(number: int, width: int) -> bytes:
 def _rename(trial: Trial, count: int) -> list[Figure]:
     clusters, others = Clusters(), math.ceil(count / 10)
     queries = [{"vector": each.tolist()} for each in clusters.queries(_QUERIES)]
-    theirs = (
-        re.sub(rb"class-\d+", _OLD.encode(), message)
-        for start in range(0, count, load.BODY_EXAMPLES)
-        for message in clusters.messages(start, min(count, start + load.BODY_EXAMPLES), True)
-    )
+    theirs = (re.sub(rb"class-\d+", _OLD.encode(), each) for each in _messages(clusters, 0, count))
     messages = chain(clusters.messages(count, count + others, True), theirs)
     with trial.daemon(SETTINGS) as daemon:
         daemon.start()
@@ -120,6 +117,27 @@ def _rename(trial: Trial, count: int) -> list[Figure]:
         Figure("Slowest answer during the rename", slowest, "s", _ANSWER_GOAL, answers),
         Figure("Time from the rename until idle", seconds, "s"),
     ]
+
+
+def _export(trial: Trial, count: int) -> list[Figure]:
+    with trial.daemon(SETTINGS) as daemon:
+        daemon.start()
+        load.send(daemon, load.bodies_of(_messages(Clusters(), 0, count)))
+        daemon.settle()
+        cap, started = MemoryCap(daemon, _HEADROOM * _EXPORT_GOAL.bound), time.perf_counter()
+        with daemon.connect() as connection:
+            lines = connection.count_lines("/v1/export")
+        if lines != count:
+            raise BenchError(f"The daemon exported {lines:,} of the {count:,} examples.")
+        return [
+            cap.added(f"Peak memory added by exporting {count:,} examples", _EXPORT_GOAL),
+            Figure("Time of the export", time.perf_counter() - started, "s"),
+        ]
+
+
+def _messages(clusters: Clusters, start: int, stop: int) -> Iterator[bytes]:
+    for first in range(start, stop, load.BODY_EXAMPLES):
+        yield from clusters.messages(first, min(stop, first + load.BODY_EXAMPLES), True)
 
 
 @contextmanager

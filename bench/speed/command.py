@@ -49,6 +49,7 @@ def speed(
     idle_seconds: Annotated[int, _size("How long the idle daemon is watched.")] = 20,
     megapixels: Annotated[int, _size("The size of the images of the part bounds.", 0)] = 48,
     renamed: Annotated[int, _size("How many examples the part bounds renames.", 0)] = 200_000,
+    exported: Annotated[int, _size("How many examples the part bounds exports.", 0)] = 1_000_000,
     small_models: Annotated[int, _size("How many models the part models adds.")] = 50,
     peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
     kafka: Annotated[
@@ -77,7 +78,7 @@ def speed(
         Part.SCALE: lambda: scale.measure(trial, memories, queries),
         Part.GROWTH: lambda: growth.measure(trial, Corpus(data, texts), most_texts),
         Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
-        Part.BOUNDS: lambda: bounds.measure(trial, megapixels, renamed),
+        Part.BOUNDS: lambda: bounds.measure(trial, megapixels, renamed, exported),
         Part.MODELS: lambda: models.measure(trial, Corpus(data, texts), small_models),
     }
     terminal.say(report.describe(trial))

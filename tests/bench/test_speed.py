@@ -139,7 +139,7 @@ def test_the_growth_of_time_and_memory_with_texts_is_measured(run, tiny):
 
 @pytest.mark.integration
 def test_six_large_images_add_under_a_gigabyte_and_a_rename_is_measured(run):
-    found, _ = run("bounds --renamed 300 --set learner.kind=knn")
+    found, _ = run("bounds --renamed 300 --exported 1200 --set learner.kind=knn")
 
     # One such image is 192 MB once it is decoded.
     assert 192 < value(found, "Peak memory added by 6 images of 48 megapixels") < 1000
@@ -147,6 +147,7 @@ def test_six_large_images_add_under_a_gigabyte_and_a_rename_is_measured(run):
     assert (renaming["met"], renaming["goal"]["bound"]) == (True, 150)
     assert "RLIMIT_DATA" in renaming["note"]
     assert 0 < value(found, "Slowest answer during the rename") < 10
+    assert found["Peak memory added by exporting 1,200 examples"]["met"]
 
 
 @pytest.mark.integration
