@@ -17,7 +17,11 @@ export function describeAnswer(reply, neighbors) {
   return [
     verdict(reply),
     html("div", { class: "scores" }, ...scores),
-    ...(words.length ? [html("p", { class: "muted reasons" }, `Telling words: ${words.join(", ")}`)] : []),
+    html(
+      "p",
+      { class: "muted reasons" },
+      words.length ? `Words that point to it: ${words.join(", ")}` : "",
+    ),
     html("h3", { class: "row spread" }, "Nearest examples", html("span", {}, "Similarity")),
     html("ol", { class: "neighbors" }, ...neighbors.map(neighborRow)),
   ];
@@ -45,6 +49,9 @@ function neighborRow(neighbor) {
     html("span", { class: "excerpt", title: neighbor.text ?? neighbor.id }, inputOf(neighbor)),
     html("span", { class: "tag clipped", title: truth }, truth),
     html("span", { class: "number" }, neighbor.similarity.toFixed(2)),
-    button("Edit", () => openExample(neighbor.id), { class: "small", "aria-label": `Edit ${neighbor.id}` }),
+    button("Edit", () => openExample(neighbor.id), {
+      class: "small",
+      "aria-label": `Edit ${neighbor.id}`,
+    }),
   );
 }

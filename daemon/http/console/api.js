@@ -79,7 +79,8 @@ async function send(path, token, { query = {}, message, file, timeout = TIMEOUT_
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const request = { headers, signal: AbortSignal.timeout(timeout) };
   if (message) headers["Content-Type"] = "application/json";
-  if (message || file) Object.assign(request, { method: "POST", body: file ?? JSON.stringify(message) });
+  if (message || file)
+    Object.assign(request, { method: "POST", body: file ?? JSON.stringify(message) });
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
   try {
     return await fetch(prefix + path + (given.size ? `?${given}` : ""), request);

@@ -1,7 +1,7 @@
 // Lists and searches the stored examples, and downloads them.
 
 import * as api from "./api.js";
-import { act, button, byId, html, onSubmit, show } from "./dom.js";
+import { act, button, byId, html, onSubmit, replaceRows, show } from "./dom.js";
 import { openExample } from "./editor.js";
 import { inputOf } from "./example.js";
 import { moment } from "./format.js";
@@ -9,6 +9,7 @@ import { on, spell, truthOf } from "./model.js";
 import { onOpen } from "./views.js";
 
 const PAGE = 25;
+const MAX_LIMIT = 200; // of one search
 
 const panel = byId("browse");
 const list = byId("browse-rows");
@@ -22,27 +23,39 @@ function readFilters() {
   return { search: value("search"), label, subject: value("subject") };
 }
 
-function load(after = null) {
+function load(after = null, limit = PAGE) {
   act(panel, async () => {
     if (after === null) filters = readFilters();
-    const { examples, more } = await api.search({ ...filters, limit: PAGE, after });
-    if (after === null) list.replaceChildren();
-    list.append(...examples.map(exampleRow));
+    const { examples, more } = await api.search({ ...filters, limit, after });
+    if (after === null) replaceRows(list, examples.map(exampleRow));
+    else list.append(...examples.map(exampleRow));
     last = examples.at(-1)?.id ?? last;
     show(byId("browse-more"), more);
-    return list.children.length ? "" : "No example matches.";
+    if (list.children.length) return "";
+    const isFiltered = Object.values(filters).some((value) => value !== null);
+    return isFiltered ? "No example matches." : "No example is stored yet.";
   });
 }
 
+/** Fetches as many rows as are shown, so that an edit far down the list keeps its place. */
+function reload() {
+  load(null, Math.min(Math.max(list.children.length, PAGE), MAX_LIMIT));
+}
+
 export function exampleRow(example) {
-  const truth = truthOf(example) === null ? "unlabelled" : spell(truthOf(example));
+  const isLabeled = truthOf(example) !== null;
+  const truth = isLabeled ? spell(truthOf(example)) : "unlabelled";
+  const tag = html("span", { class: isLabeled ? "tag clipped" : "tag none", title: truth }, truth);
   return html(
     "li",
     {},
     html("span", { class: "excerpt" }, inputOf(example)),
-    ...("held" in example ? [html("span", { class: "tag clipped", title: truth }, truth)] : []),
+    ...("held" in example ? [tag] : []),
     ...(example.time ? [html("span", { class: "number time" }, moment(example.time))] : []),
-    button("Edit", () => openExample(example.id), { class: "small", "aria-label": `Edit ${example.id}` }),
+    button("Edit", () => openExample(example.id), {
+      class: "small",
+      "aria-label": `Edit ${example.id}`,
+    }),
   );
 }
 
@@ -53,9 +66,11 @@ async function download(format) {
 }
 
 onOpen("examples", load);
-on("edited", () => panel.offsetParent && load());
+on("edited", () => panel.offsetParent && reload());
 onSubmit(byId("browse-form"), () => load());
 byId("browse-more").addEventListener("click", () => load(last));
 for (const each of panel.querySelectorAll("[data-format]")) {
-  each.addEventListener("click", () => act(panel, () => download(each.dataset.format), "Exporting…"));
+  each.addEventListener("click", () =>
+    act(panel, () => download(each.dataset.format), "Exporting…"),
+  );
 }

@@ -43,11 +43,49 @@ export async function act(panel, action, waiting = "") {
   outcome.replaceChildren(line("muted", waiting));
   try {
     const [done = "", ...warnings] = [await action()].flat();
-    outcome.replaceChildren(line("muted", done), ...warnings.map((w) => line("message warning", w)));
+    outcome.replaceChildren(
+      line("muted", done),
+      ...warnings.map((w) => line("message warning", w)),
+    );
   } catch (error) {
     outcome.replaceChildren(line("message error", error.message));
   }
   panel.ariaBusy = false;
+}
+
+/** Opens a dialog. If its opener is redrawn meanwhile, the focus returns to the replacement. */
+export function openDialog(dialog) {
+  const opener = document.activeElement;
+  const list = opener.closest("[id]");
+  const restore = () => opener.isConnected || focusNamed(list, opener.ariaLabel);
+  dialog.addEventListener("close", restore, { once: true });
+  dialog.showModal();
+}
+
+/** Replaces a list's rows, and keeps the focus on the button of the same name. */
+export function replaceRows(list, rows) {
+  const name = list.contains(document.activeElement) && document.activeElement.ariaLabel;
+  list.replaceChildren(...rows);
+  focusNamed(list, name);
+}
+
+function focusNamed(parent, name) {
+  const buttons = name && parent ? [...parent.querySelectorAll("button")] : [];
+  buttons.find((each) => each.ariaLabel === name)?.focus();
+}
+
+/** Makes a button ask again before it acts. Returns a function that withdraws the question. */
+export function onConfirmed(element, question, action) {
+  const text = element.textContent.trim();
+  element.addEventListener("click", (event) => {
+    if (element.textContent !== question) setText(element, question);
+    else if (event.detail < 2) action();
+  });
+  // Neither a double click nor a held key is an answer.
+  element.addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  });
+  return () => setText(element, text);
 }
 
 export function onSubmit(form, listener) {

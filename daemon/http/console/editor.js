@@ -1,7 +1,7 @@
 // The dialog for one stored example: correct its label, take that off, or erase the example.
 
 import * as api from "./api.js";
-import { act, byId, html, onSubmit, setText, show } from "./dom.js";
+import { act, byId, html, onConfirmed, onSubmit, openDialog, setText, show } from "./dom.js";
 import { inputOf } from "./example.js";
 import { moment } from "./format.js";
 import { model, readTruth, spell, tell, truthOf } from "./model.js";
@@ -9,14 +9,16 @@ import { erase, setTruth } from "./writes.js";
 
 const dialog = byId("editor");
 const field = byId("editor-label");
-const eraser = byId("editor-erase");
+const resetEraser = onConfirmed(byId("editor-erase"), "Erase for good", () =>
+  change(erase, "Erased."),
+);
 
 let shown = null;
 
 export function openExample(id) {
   draw(null);
-  setText(byId("editor-id"), id);
-  dialog.showModal();
+  setText(byId("editor-id"), `Example ${id}`);
+  openDialog(dialog);
   act(dialog, async () => {
     await load(id);
     field.select();
@@ -34,8 +36,11 @@ function draw(example, versions = []) {
   show(byId("editor-form"), example);
   show(byId("editor-truth"), model.status.input !== "context");
   byId("editor-input").replaceChildren(...(example ? [inputOf(example)] : []));
-  byId("editor-versions").replaceChildren(...versions.toReversed().filter(isOfNote).map(versionRow));
-  setText(eraser, "Erase");
+  byId("editor-versions").replaceChildren(
+    ...versions.toReversed().filter(isOfNote).map(versionRow),
+  );
+  show(byId("editor-history"), byId("editor-versions").children.length);
+  resetEraser();
   if (!example) return;
   const facts = { subject: example.subject, ...example.features };
   const told = Object.entries(facts).filter(([, value]) => value !== null);
@@ -47,7 +52,10 @@ function draw(example, versions = []) {
 const isOfNote = ({ part, state }) => part === "label" || state !== "current";
 
 function versionRow(version) {
-  const value = version.part === "label" ? spell(truthOf(version)) || "no label" : version.subject ?? version.text;
+  const value =
+    version.part === "label"
+      ? spell(truthOf(version)) || "no label"
+      : (version.subject ?? version.text);
   return html(
     "li",
     {},
@@ -73,13 +81,11 @@ function change(write, done) {
   });
 }
 
-onSubmit(byId("editor-form"), () => change((each) => setTruth(each, readTruth(field.value)), "Saved."));
+onSubmit(byId("editor-form"), () =>
+  change((each) => setTruth(each, readTruth(field.value)), "Saved."),
+);
 byId("editor-unlabel").addEventListener("click", () =>
   change((each) => setTruth(each, null), "The label is taken off."),
 );
-eraser.addEventListener("click", (event) => {
-  if (eraser.textContent === "Erase") setText(eraser, "Erase for good");
-  else if (event.detail < 2) change(erase, "Erased.");
-});
 byId("editor-close").addEventListener("click", () => dialog.close());
 dialog.addEventListener("close", () => dialog.open || draw(null));

@@ -17,10 +17,12 @@ function load() {
   const evaluate = async () => {
     report = await api.evaluation(byId("evaluation-precision").value / 100);
     for (const part of document.querySelectorAll(".evaluated")) show(part, report.examples);
-    if (!report.examples) return "Nothing can be tried yet. A label needs two examples that differ.";
+    if (!report.examples)
+      return "Nothing can be tried yet. A label needs two examples that differ.";
     draw();
-    const left = report.near_copies ? ` ${count(report.near_copies)} more were left out as near-copies.` : "";
-    return `${plural(report.examples, "stored example")} answered as if they had never been learned.${left}`;
+    const tried = plural(report.examples, "stored example");
+    const copies = report.near_copies && ` Near-copies left out: ${count(report.near_copies)}.`;
+    return `Tried on ${tried}, each as if it had never been learned.${copies || ""}`;
   };
   act(byId("evaluation"), evaluate, "Trying the stored examples. This can take a minute…");
 }
@@ -29,7 +31,9 @@ function draw() {
   setText(byId("evaluation-accuracy"), percent(report.accuracy));
   setText(byId("evaluation-interval"), report.interval.map(percent).join(" to "));
   setText(byId("evaluation-coverage"), percent(report.coverage));
-  const routed = `Answers with a confidence of ${percent(report.threshold)} or more are at least ${percent(report.precision)} right.`;
+  const routed =
+    `Answers with a confidence of ${percent(report.threshold)} or more can be routed without ` +
+    `a person: at least ${percent(report.precision)} of them are right.`;
   setText(byId("evaluation-reason"), report.reason ?? routed);
   const worst = report.labels.toSorted((one, other) => one.f1 - other.f1).slice(0, MAX_LABELS);
   byId("evaluation-labels").replaceChildren(...worst.map(labelRow));
@@ -40,14 +44,41 @@ function draw() {
 
 function labelRow({ label, examples, precision, recall }) {
   const bar = (share) =>
-    html("td", {}, html("span", { class: "bar" }, html("progress", { value: share ?? 0, "aria-hidden": true }), percent(share)));
-  return html("tr", {}, html("th", { scope: "row" }, label), html("td", {}, count(examples)), bar(precision), bar(recall));
+    html(
+      "td",
+      {},
+      html(
+        "span",
+        { class: "bar" },
+        html("progress", { value: share ?? 0, "aria-hidden": true }),
+        html("span", {}, percent(share)),
+      ),
+    );
+  return html(
+    "tr",
+    {},
+    html("th", { scope: "row" }, label),
+    html("td", {}, count(examples)),
+    bar(precision),
+    bar(recall),
+  );
 }
 
 function confusionRow({ label, predicted, count: times, examples }) {
-  const words = label && predicted ? [strong(label), " taken for ", strong(predicted)] : [strong(label ?? predicted), label ? " missed" : " added"];
-  const links = examples.map((id, at) => button(String(at + 1), () => openExample(id), { class: "small", "aria-label": `Open ${id}` }));
-  return html("li", {}, html("span", { class: "excerpt" }, ...words), ...links, html("span", { class: "number times" }, `${count(times)}×`));
+  const words =
+    label && predicted
+      ? [strong(label), " taken for ", strong(predicted)]
+      : [strong(label ?? predicted), label ? " missed" : " added"];
+  const links = examples.map((id, at) =>
+    button(String(at + 1), () => openExample(id), { class: "small", "aria-label": `Open ${id}` }),
+  );
+  return html(
+    "li",
+    {},
+    html("span", { class: "excerpt" }, ...words),
+    ...links,
+    html("span", { class: "number times" }, `${count(times)}×`),
+  );
 }
 
 const strong = (text) => html("strong", {}, text);
@@ -58,8 +89,10 @@ function drawCurve() {
   const lowest = Math.min(report.precision, ...report.curve.map((point) => point.precision));
   const floor = Math.max(0, 1 - Math.ceil((1 - lowest) * 25 + 0.01) / 25);
   const x = (share) => MARGIN.left + share * (width - MARGIN.left - MARGIN.right);
-  const y = (share) => MARGIN.top + ((1 - share) / (1 - floor)) * (height - MARGIN.top - MARGIN.bottom);
-  const text = (across, down, anchor, words) => svg("text", { x: across, y: down, "text-anchor": anchor }, words);
+  const y = (share) =>
+    MARGIN.top + ((1 - share) / (1 - floor)) * (height - MARGIN.top - MARGIN.bottom);
+  const text = (across, down, anchor, words) =>
+    svg("text", { x: across, y: down, "text-anchor": anchor }, words);
   const across = (kind, share) => svg("path", { class: kind, d: `M${x(0)} ${y(share)}H${x(1)}` });
   const axes = [0, 0.25, 0.5, 0.75, 1].flatMap((step) => {
     const share = floor + step * (1 - floor);
@@ -69,10 +102,22 @@ function drawCurve() {
       text(x(step), y(floor) + 16, "middle", `${100 * step}%`),
     ];
   });
-  const places = report.curve.map((point) => `${x(point.coverage).toFixed(1)} ${y(point.precision).toFixed(1)}`);
-  const marks = [across("series abstention", report.precision), svg("path", { class: "series served_accuracy", d: `M${places.join("L")}` })];
-  if (report.coverage) marks.push(svg("path", { class: "series abstention", d: `M${x(report.coverage)} ${y(1)}V${y(floor)}` }));
-  chart.replaceChildren(...axes, text(x(0.5), height - 3, "middle", "Share of answers routed, the surest first"), ...marks);
+  const places = report.curve.map(
+    (point) => `${x(point.coverage).toFixed(1)} ${y(point.precision).toFixed(1)}`,
+  );
+  const marks = [
+    across("series abstention", report.precision),
+    svg("path", { class: "series served_accuracy", d: `M${places.join("L")}` }),
+  ];
+  if (report.coverage)
+    marks.push(
+      svg("path", { class: "series abstention", d: `M${x(report.coverage)} ${y(1)}V${y(floor)}` }),
+    );
+  chart.replaceChildren(
+    ...axes,
+    text(x(0.5), height - 3, "middle", "Share of answers routed, the surest first"),
+    ...marks,
+  );
 }
 
 onOpen("evaluation", load);

@@ -4,11 +4,13 @@ import * as api from "./api.js";
 import { act, button, byId, html, onSubmit, setText, show } from "./dom.js";
 import { count, moment, plural } from "./format.js";
 import { tell } from "./model.js";
+import { TimeField } from "./time.js";
 import { onOpen } from "./views.js";
 
 const MAX_ROWS = 300;
 
-const [since, until] = [byId("revert-since"), byId("revert-until")];
+const since = new TimeField(byId("revert-since"), "000000");
+const until = new TimeField(byId("revert-until"), "999999");
 const confirm = byId("revert-confirm");
 
 let previewed = null;
@@ -17,11 +19,15 @@ function load() {
   act(byId("changes"), async () => {
     const { changes, rules, since: earliest } = await api.history();
     const most = Math.max(1, ...changes.map((each) => each.labels));
-    byId("changes-rows").replaceChildren(...changes.slice(0, MAX_ROWS).map((each) => changeRow(each, most)));
+    byId("changes-rows").replaceChildren(
+      ...changes.slice(0, MAX_ROWS).map((each) => changeRow(each, most)),
+    );
     byId("rules").replaceChildren(...rules.slice(0, MAX_ROWS).map(ruleRow));
     show(byId("rules-empty"), !rules.length);
     setText(byId("changes-reach"), `Back to ${moment(earliest)}`);
-    if (changes.length > MAX_ROWS) return `The latest ${MAX_ROWS} minutes with changes. Type an earlier time to go further.`;
+    if (changes.length > MAX_ROWS) {
+      return `The latest ${MAX_ROWS} minutes with changes. Type an earlier time to go further.`;
+    }
     return changes.length ? "" : "Nothing has changed in that time.";
   });
 }
@@ -29,15 +35,28 @@ function load() {
 function changeRow(change, most) {
   const cell = (...parts) => html("td", {}, ...parts);
   const bar = html("progress", { value: change.labels / most, "aria-hidden": true });
-  const overwritten = html("span", { class: change.overwritten ? "tag warning" : "" }, count(change.overwritten));
-  const from = button("From", () => choose(change.since, until.value >= change.until ? until.value : change.until), { class: "small" });
-  const to = button("To", () => choose(since.value && since.value <= change.since ? since.value : change.since, change.until), { class: "small" });
+  const overwritten = html(
+    "span",
+    { class: change.overwritten ? "tag warning" : "" },
+    count(change.overwritten),
+  );
+  const from = button(
+    "From",
+    () => choose(change.since, until.value >= change.until ? until.value : change.until),
+    { class: "small" },
+  );
+  const to = button(
+    "To",
+    () =>
+      choose(since.value && since.value <= change.since ? since.value : change.since, change.until),
+    { class: "small" },
+  );
   return html(
     "tr",
     {},
     html("th", { scope: "row" }, moment(change.since)),
     cell(count(change.examples)),
-    cell(html("span", { class: "bar" }, bar, count(change.labels))),
+    cell(html("span", { class: "bar" }, bar, html("span", {}, count(change.labels)))),
     cell(overwritten),
     cell(count(change.reverted)),
     cell(from, " ", to),
@@ -47,11 +66,24 @@ function changeRow(change, most) {
 function ruleRow({ time, op, label, to, reverted, ...window }) {
   const told = {
     rename: () => `Renamed ${label} to ${to}`,
-    retire: () => `Retired ${label}`,
+    retire: () => `Took ${label} off all its examples`,
     revert: () => `Reverted ${moment(window.since)} to ${moment(window.until)}`,
   }[op]();
-  const action = reverted ? html("span", { class: "tag" }, "taken back") : button("Take back", () => choose(time, time), { class: "small" });
-  return html("li", {}, html("span", { class: "excerpt" }, told), html("span", { class: "number time" }, moment(time)), action);
+  const action = reverted
+    ? html("span", { class: "tag" }, "taken back")
+    : button("Take back", () => takeBack(time), { class: "small" });
+  return html(
+    "li",
+    {},
+    html("span", { class: "excerpt" }, told),
+    html("span", { class: "number time" }, moment(time)),
+    action,
+  );
+}
+
+function takeBack(time) {
+  choose(time, time);
+  byId("revert-preview").focus(); // from where Revert is one Tab away
 }
 
 function choose(start, end) {
@@ -64,13 +96,24 @@ function preview() {
   forgetPreview();
   act(byId("revert"), async () => {
     const asked = [since.value, until.value];
-    const found = await api.previewRevert({ since: since.value.trim(), until: until.value.trim() || null });
-    if (String(asked) !== String([since.value, until.value])) return "The window has changed. Preview it again.";
+    const found = await api.previewRevert({ since: since.value, until: until.value || null });
+    if (String(asked) !== String([since.value, until.value]))
+      return "The window has changed. Preview it again.";
     previewed = { since: found.since, until: found.until };
     confirm.disabled = !(found.changed || found.rules);
-    const parts = { "get another label": found.relabeled, "get another input": found.inputs_changed, go: found.removed, "come back": found.restored };
-    const told = Object.entries(parts).filter(([, n]) => n).map(([what, n]) => `${count(n)} ${what}`);
-    return `This would change ${plural(found.changed, "example")} and ${plural(found.rules, "rule")}${told.length ? `: ${told.join(", ")}` : ""}.`;
+    const parts = {
+      relabelled: found.relabeled,
+      "given another input": found.inputs_changed,
+      removed: found.removed,
+      "brought back": found.restored,
+    };
+    const told = Object.entries(parts)
+      .filter(([, n]) => n)
+      .map(([what, n]) => `${count(n)} ${what}`);
+    if (confirm.disabled) return "Nothing would change.";
+    const details = told.length ? `: ${told.join(", ")}` : "";
+    const rules = found.rules ? ` It covers ${count(found.rules)} of the renames and reverts.` : "";
+    return `Revert would change ${plural(found.changed, "example")}${details}.${rules}`;
   });
 }
 
@@ -86,7 +129,10 @@ async function revert() {
   tell("written");
   tell("bulk");
   load();
-  return [effects ? `Reverted: ${plural(effects.reverted ?? 0, "example")} changed.` : "Sent.", ...warnings];
+  return [
+    effects ? `Reverted: ${plural(effects.reverted ?? 0, "example")} changed.` : "Sent.",
+    ...warnings,
+  ];
 }
 
 onOpen("history", load);

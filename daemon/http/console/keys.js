@@ -20,7 +20,9 @@ export function bindKeys(panel, perform) {
 }
 
 function buttonFor(panel, { key, target }) {
-  const inReach = target === document.body || panel.contains(target);
+  // The view's link has the focus after it is clicked, and Enter there still follows it.
+  const onLink = target.matches("nav a") && key !== "Enter";
+  const inReach = target === document.body || onLink || panel.contains(target);
   if (!inReach || target.matches("input")) return undefined;
   if (key === "Enter" && target.matches("button")) return target;
   return [...panel.querySelectorAll("[aria-keyshortcuts]")].find(

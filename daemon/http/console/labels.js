@@ -1,7 +1,18 @@
 // The table of labels, and the dialog that renames, merges or retires one.
 
 import * as api from "./api.js";
-import { act, button, byId, html, onSubmit, setText, show } from "./dom.js";
+import {
+  act,
+  button,
+  byId,
+  html,
+  onConfirmed,
+  onSubmit,
+  openDialog,
+  replaceRows,
+  setText,
+  show,
+} from "./dom.js";
 import { count, percent, plural } from "./format.js";
 import { model, tell } from "./model.js";
 
@@ -10,6 +21,9 @@ const MAX_ROWS = 100;
 const filter = byId("labels-filter");
 const dialog = byId("renamer");
 const newName = byId("renamer-name");
+const resetRetire = onConfirmed(byId("renamer-retire"), "Yes, take it off them all", () =>
+  applyRule({ op: "retire" }),
+);
 
 let labels = [];
 let renamed = null;
@@ -22,10 +36,7 @@ export function showLabels(rows) {
 function draw() {
   const wanted = filter.value.trim().normalize("NFC").toLowerCase();
   const matching = labels.filter((row) => row.label.toLowerCase().includes(wanted));
-  const rows = byId("labels-rows");
-  const focused = rows.contains(document.activeElement) && document.activeElement.ariaLabel;
-  rows.replaceChildren(...matching.slice(0, MAX_ROWS).map(tableRow));
-  [...rows.querySelectorAll("button")].find((each) => each.ariaLabel === focused)?.focus();
+  replaceRows(byId("labels-rows"), matching.slice(0, MAX_ROWS).map(tableRow));
   show(byId("labels-table"), matching.length);
   show(byId("labels-empty"), !labels.length);
   setText(byId("labels-note"), note(matching.length));
@@ -40,17 +51,20 @@ function note(matching) {
 function tableRow({ label, examples, scored, accuracy }) {
   const cells = [count(examples), count(scored), percent(accuracy)];
   const name = html("th", { scope: "row" }, label);
-  cells.push(button("Rename", () => openRenamer(label), { class: "small", "aria-label": `Rename ${label}` }));
+  cells.push(
+    button("Rename", () => openRenamer(label), { class: "small", "aria-label": `Rename ${label}` }),
+  );
   return html("tr", {}, name, ...cells.map((text) => html("td", {}, text)));
 }
 
 function openRenamer(label) {
   renamed = newName.value = label;
-  setText(byId("renamer-title"), label);
+  setText(byId("renamer-title"), `Rename ${label}`);
+  resetRetire();
   dialog.querySelector(".outcome").replaceChildren();
   show(byId("renamer-form"), true);
   nameTheAction();
-  dialog.showModal();
+  openDialog(dialog);
   newName.select();
 }
 
@@ -69,8 +83,10 @@ function applyRule(rule) {
     const wasKnown = model.labels.includes(rule.to);
     model.labels = known;
     nameTheAction();
-    if (!known.includes(renamed)) throw new Error("Nothing was changed: that label has gone meanwhile.");
-    if (known.includes(rule.to) !== wasKnown) throw new Error("Nothing was changed: the labels changed meanwhile.");
+    if (!known.includes(renamed))
+      throw new Error("Nothing was changed: that label has gone meanwhile.");
+    if (known.includes(rule.to) !== wasKnown)
+      throw new Error("Nothing was changed: the labels changed meanwhile.");
     const { effects, warnings } = await api.learn({ ...rule, label: renamed });
     show(byId("renamer-form"), false);
     byId("renamer-close").focus();
@@ -84,5 +100,4 @@ function applyRule(rule) {
 filter.addEventListener("input", draw);
 newName.addEventListener("input", nameTheAction);
 onSubmit(byId("renamer-form"), () => applyRule({ op: "rename", to: wantedName() }));
-byId("renamer-retire").addEventListener("click", () => applyRule({ op: "retire" }));
 byId("renamer-close").addEventListener("click", () => dialog.close());

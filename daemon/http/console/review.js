@@ -37,6 +37,7 @@ export function startReview() {
   if (hasTags()) setText(byId("accept-text"), "Save tags");
   bindKeys(panel, perform);
   on("status", lookAgain);
+  on("status", offerStart);
   on("changed", hideIfErased);
   on("bulk", load);
   load();
@@ -139,6 +140,11 @@ function advance() {
   else load();
 }
 
+function offerStart() {
+  const { labeled, unlabeled } = model.status.examples;
+  show(byId("review-start"), labeled + unlabeled === 0);
+}
+
 function lookAgain() {
   const { examples } = model.status;
   const isDue = examples.labeled !== loaded.examples.labeled && Date.now() - loaded.at > RELOAD_MS;
@@ -198,14 +204,15 @@ function draw() {
 function emptyText() {
   if (loading) return "Looking for examples that are worth a label…";
   if (loadFailed) return "Press R to try again.";
-  if (queue.skipped) return `You have skipped ${plural(queue.skipped, "example")}. Press R to see them again.`;
-  return "Nothing to review. Unlabelled examples, and labels that look wrong, appear here as they come.";
+  if (queue.skipped)
+    return `You have skipped ${plural(queue.skipped, "example")}. Press R to see them again.`;
+  return "Nothing to review. Unlabelled examples, and labels that look wrong, appear here.";
 }
 
 function drawItem(item) {
   const [reason, truth] = [byId("review-reason"), truthOf(item)];
   reason.className = truth ? "tag warning" : "tag";
-  if (truth) reason.replaceChildren("Suspect: labelled ", html("strong", {}, spell(truth)));
+  if (truth) reason.replaceChildren("Looks wrong: labelled ", html("strong", {}, spell(truth)));
   else setText(reason, item.reason === "unfamiliar" ? "Unlabelled and unfamiliar" : "Unlabelled");
   setText(byId("review-id"), item.id);
   byId("review-input").replaceChildren(inputOf(item));

@@ -19,7 +19,8 @@ on("status", () => {
   show(byId("teach"), input !== "context");
   show(text, input !== "image");
   show(image, input === "image");
-  text.placeholder = input === "vector" ? "A JSON array of numbers" : "A text, or a description of the label";
+  text.placeholder =
+    input === "vector" ? "A JSON array of numbers" : "A text, or a description of the label";
   label.required = !hasTags();
   for (const each of document.querySelectorAll(".truth-name")) {
     setText(each, hasTags() ? "Tags, separated by semicolons" : "Label");
@@ -29,24 +30,33 @@ on("status", () => {
 async function teach() {
   const { input } = model.status;
   if (input === "image" && !image.files.length) throw new Error("Choose an image first.");
-  const given = input === "image" ? await readDataUri(image.files[0]) : readTyped(input, text.value);
+  const given =
+    input === "image" ? await readDataUri(image.files[0]) : readTyped(input, text.value);
   const truth = readTruth(label.value);
   const { warnings } = await api.learn({ [input]: given, [hasTags() ? "labels" : "label"]: truth });
   text.value = image.value = "";
-  text.focus();
+  (input === "image" ? image : text).focus();
   tell("written");
   tell("edited");
   return [`Learned as ${spell(truth)}.`, ...warnings];
 }
 
 async function sendFile() {
-  const columns = { text_column: byId("file-text").value || null, label_column: byId("file-label").value || null };
+  const columns = {
+    text_column: byId("file-text").value || null,
+    label_column: byId("file-label").value || null,
+  };
   if (byId("file-unlabeled").checked) columns.label_column = "";
   try {
-    const { accepted, rejected, warnings, effects } = await api.learnFile(file, { name: file.name, ...columns });
-    const did = effects && `: ${count(effects.labeled)} labelled, ${count(effects.unlabeled)} unlabelled, ${count(effects.held)} held`;
-    const refusals = rejected.slice(0, SHOWN_REJECTIONS).map((each) => `Line ${each.line ?? 1}: ${each.message}`);
-    const summary = `${file.name}: ${plural(accepted, "row")} accepted${did ?? ""}. ${count(rejected.length)} rejected.`;
+    const { accepted, rejected, warnings, effects } = await api.learnFile(file, {
+      name: file.name,
+      ...columns,
+    });
+    const refusals = rejected
+      .slice(0, SHOWN_REJECTIONS)
+      .map((each) => `Line ${each.line ?? 1}: ${each.message}`);
+    const taken = `${plural(accepted, "row")} accepted${describeEffects(effects)}`;
+    const summary = `${file.name}: ${taken}. ${count(rejected.length)} rejected.`;
     return [summary, ...refusals, ...warnings.map(inPageWords)];
   } catch (error) {
     byId("file-columns").open = true;
@@ -55,6 +65,14 @@ async function sendFile() {
     tell("written");
     tell("edited");
   }
+}
+
+function describeEffects(effects) {
+  const names = { labeled: "labelled", unlabeled: "unlabelled", held: "waiting for their input" };
+  const told = Object.entries(names)
+    .filter(([effect]) => effects?.[effect])
+    .map(([effect, name]) => `${count(effects[effect])} ${name}`);
+  return told.length ? `: ${told.join(", ")}` : "";
 }
 
 /** The daemon words its advice for the command line. */

@@ -16,5 +16,6 @@ export function showView() {
     link.ariaCurrent = link === current ? "page" : null;
     show(document.getElementById(`${link.hash.slice(2)}-view`), link === current);
   }
+  document.title = `${current.textContent} · everlearn`;
   listeners[current.hash.slice(2)]?.();
 }

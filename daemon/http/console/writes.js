@@ -23,7 +23,8 @@ export function setTruth({ id, version }, truth, confirmed = true) {
   return write({ ...event, id, if_version: version }, isDone);
 }
 
-export const erase = ({ id, version }) => write({ op: "forget", id, if_version: version }, (now) => !now);
+export const erase = ({ id, version }) =>
+  write({ op: "forget", id, if_version: version }, (now) => !now);
 
 async function write(event, isDone) {
   let warnings = [];
@@ -44,7 +45,9 @@ async function write(event, isDone) {
   }
   if (failure.code === "conflict") throw new WriteError(staleMessage(now), true, now ?? null);
   const isKnown = now !== undefined && model.status?.lag === null;
-  const outcome = isKnown ? "It was not saved." : "It may not have been saved; it is safe to try again.";
+  const outcome = isKnown
+    ? "It was not saved."
+    : "It may not have been saved; it is safe to try again.";
   throw new WriteError(`${outcome} ${failure.message}`);
 }
 

@@ -94,12 +94,14 @@ def test_an_empty_daemon_says_what_to_do_and_the_page_follows_it(empty, make_con
     console = make_console(empty).open()
     expect(console["#review-empty"]).to_contain_text("Nothing to review")
     expect(console["#labels-empty"]).to_be_visible()
+    expect(console["#review-start"]).to_be_visible()
     console.predict(json.dumps(queries(1)[0]["vector"]))
     expect(console["#try-answer"]).to_contain_text("Nothing is learned yet")
 
     learn(empty, clusters(8) + unlabeled(3))
     expect(console[".counts dd:visible"]).to_have_text(["8", "3", "4", "Idle"])
     expect(console["#labels-empty"]).to_be_hidden()
+    expect(console["#review-start"]).to_be_hidden()
     expect(console["#review-position"]).to_have_text("1 of 3")
 
 
@@ -159,7 +161,7 @@ def test_a_suspect_label_is_corrected_restored_and_kept(daemon, make_console):
     learn(daemon, [{"id": "e0", "label": "c1"}])
     console = make_console(daemon).open()
     assert console.item() == "e0"
-    expect(console["#review-reason"]).to_have_text("Suspect: labelled c1")
+    expect(console["#review-reason"]).to_have_text("Looks wrong: labelled c1")
     for key, done, label in (
         ("Enter", "Labelled", "c0"),
         ("u", "Undone", "c1"),

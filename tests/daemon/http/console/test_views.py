@@ -1,11 +1,13 @@
 """A support lead's day, with no command line."""
 
 import json
+from datetime import datetime, timedelta
 from importlib.resources import files
 
 from playwright.sync_api import expect
 
 from support import desk
+from support.console import Console
 from support.console_fixtures import learn
 from support.daemon import VECTORS
 from support.data import clusters, without
@@ -67,7 +69,7 @@ def test_labels_are_merged_and_that_is_taken_back(daemon, make_console):
     expect(console["#labels-rows th"]).to_have_text(["c2", "c0", "c3"])
 
     console.open("history").click("Take back")
-    console.expect_outcome("#revert", "15 examples and 1 rule: 15 get another label.")
+    console.expect_outcome("#revert", "change 15 examples: 15 relabelled. It covers 1 of")
     console.click("Revert")
     console.expect_outcome("#revert", "Reverted: 15 examples changed.")
     expect(console["#rules"]).to_contain_text("taken back")
@@ -94,7 +96,7 @@ def test_one_action_labels_a_group_but_not_what_was_labeled_meanwhile(daemon, ma
     console[".group input"].fill("fresh")
     daemon.client.label(new[0]["id"], "theirs")
     console.click("Label all 20")
-    console.expect_outcome(".group", "Labelled 19 examples.1 were left as they are.")
+    console.expect_outcome(".group", "Labelled 19 examples.Left 1 example unchanged.")
     assert daemon.client.example(new[0]["id"])["label"] == "theirs"
 
 
@@ -119,3 +121,82 @@ def test_a_tenant_sees_its_own_models_and_reviews_tags(make_daemon, make_console
     assert set(tags) == {*new["tags"], "brand new"} - {dropped}
     console.predict(json.dumps(desk.tickets("acme")[1]["vector"]))
     expect(console[".verdict strong"]).to_contain_text("acme-tag-1")
+
+
+def test_review_keys_work_straight_after_the_views_link_is_clicked(daemon, make_console):
+    learn(daemon, without("label", clusters(2, seed=5, prefix="u")))
+    console = make_console(daemon).open("history")
+    console.page.get_by_role("link", name="Review").click()
+    expect(console.page).to_have_title("Review · everlearn")
+    example_id = console.item()
+    console.press("Enter", "s")
+    console.expect_done(f"Skipped {example_id}")
+    assert console.calls("POST", "v1/examples") == 0
+
+
+def test_an_edit_far_down_the_list_keeps_the_list_and_the_focus(daemon, make_console):
+    console = make_console(daemon).open("examples")
+    console.click("Show more")
+    row = console["#browse-rows li"].nth(40)
+    row.get_by_role("button").press("Enter")
+    expect(console["#editor-label"]).to_be_focused()
+    console["#editor-label"].fill("corrected")
+    console.press("Enter")
+    expect(row).to_contain_text("corrected")
+    console.press("Escape")
+    expect(row.get_by_role("button")).to_be_focused()
+    expect(console["#browse-rows li"]).to_have_count(50)
+
+
+def test_a_label_is_retired_only_when_that_is_confirmed(daemon, make_console):
+    console = make_console(daemon).open()
+    console.click("Rename c1")
+    console["#renamer-retire"].dblclick()
+    console.press("Escape")
+    console.click("Rename c1")
+    console["#renamer-retire"].focus()
+    for _ in range(3):
+        console.page.keyboard.down("Enter")
+    console.page.keyboard.up("Enter")
+    expect(console["#renamer-retire"]).to_have_text("Yes, take it off them all")
+    assert len(daemon.client.labels()) == 4
+    console.press("Enter")
+    console.expect_outcome("#renamer", "Changed 15 examples.")
+
+
+def test_a_label_typed_for_a_group_outlasts_an_edit(daemon, make_console):
+    new = [each for each in clusters(100, 5, seed=2, prefix="n") if each["label"] == "c4"]
+    learn(daemon, without("label", new))
+    console = make_console(daemon).open("discover")
+    console[".group input"].fill("fresh")
+    console[".group li button"].last.click()
+    console["#editor-label"].fill("c0")
+    console.press("Enter")
+    expect(console[".group footer button"]).to_have_text("Label all 19")
+    expect(console[".group input"]).to_have_value("fresh")
+
+
+def test_the_times_of_a_revert_are_shown_and_typed_in_the_readers_zone(daemon, browser):
+    daemon.client.rename("c1", "renamed")
+    time = daemon.http.get("/v1/history").json()["rules"][0]["time"]
+    in_tokyo = datetime.fromisoformat(time).replace(tzinfo=None) + timedelta(hours=9)
+    with browser.new_context(timezone_id="Asia/Tokyo") as context:
+        console = Console(context.new_page(), daemon.url.rstrip("/") + "/").open("history")
+        console["#rules button"].first.click()
+        console.expect_outcome("#revert", "change 15 examples: 15 relabelled.")
+        expect(console["#revert-preview"]).to_be_focused()
+        shown = console["#revert-since"].input_value()
+        assert datetime.fromisoformat(shown) == in_tokyo.replace(microsecond=0)
+
+        console["#revert-until"].fill("2099-01-01T09:00")
+        expect(console["#revert-confirm"]).to_be_disabled()
+        with console.page.expect_request("**/v1/revert?*") as request:
+            console.click("Preview")
+        assert request.value.url.endswith("until=2099-01-01T00%3A00%3A00.999999Z")
+
+
+def test_a_phone_shows_the_buttons_that_pick_a_revert(daemon, make_console):
+    console = make_console(daemon)
+    console.page.set_viewport_size({"width": 390, "height": 2000})
+    console.open("history")
+    expect(console["#changes-rows tr:first-child button"].last).to_be_in_viewport(ratio=1)
