@@ -13,6 +13,7 @@ from . import options
 from .consistency.command import consistency
 from .errors import BenchError
 from .feedback_command import feedback, unlabeled
+from .finetune import finetune
 from .lifelong.commands import qa_stream, text_stream
 from .soak import soak
 from .speed.command import speed
@@ -149,7 +150,18 @@ def pretrain(
     terminal.say(f"Use it with: everlearn serve --encoder vae --model {out}")
 
 
-for command in (feedback, unlabeled, tags, trust, text_stream, qa_stream, consistency, speed, soak):
+for command in (
+    feedback,
+    unlabeled,
+    tags,
+    trust,
+    finetune,
+    text_stream,
+    qa_stream,
+    consistency,
+    speed,
+    soak,
+):
     app.command()(command)
 
 

@@ -14,6 +14,7 @@ from .calls import (
     Message,
     Reply,
     Time,
+    allow_not_found,
     answer_to,
     erased_by,
     events_of,
@@ -21,10 +22,10 @@ from .calls import (
     requests_of,
 )
 from .client import (
+    CHANGES,
     DEFAULT_URL,
     Backoff,
     LineReader,
-    allow_not_found,
     batches,
     connection_errors,
     examples_path,
@@ -33,6 +34,7 @@ from .client import (
     open_http,
     prefix_of,
     query_of,
+    serialize,
 )
 from .observe.evaluation import report_of
 from .values import spell
@@ -132,6 +134,23 @@ class AsyncClient:
         if dry_run:
             return await self._ask("revert", since=since, until=until)
         return await self._send(wait, op="revert", since=since, until=until)
+
+    async def challenger(self) -> Reply | None:
+        with allow_not_found():
+            return await self._ask("challenger")
+        return None
+
+    async def start_challenger(
+        self, settings: Message | None = None, *, finetune: bool = False
+    ) -> Reply:
+        body = serialize({"settings": settings or {}, "finetune": finetune})
+        return dict(await self._call(*CHANGES["start_challenger"], content=body))
+
+    async def promote(self) -> Reply:
+        return dict(await self._call(*CHANGES["promote"]))
+
+    async def drop_challenger(self) -> Reply:
+        return dict(await self._call(*CHANGES["drop_challenger"]))
 
     async def export(
         self,

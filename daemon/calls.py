@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Self, overload
 
-from .errors import RequestError
+from .errors import NO_SUCH_MODEL, RequestError
 from .values import rows_of
 
 Message = Mapping[str, Any]
@@ -34,6 +35,9 @@ class Calls(ABC):
 
     @abstractmethod
     def _ask(self, route: str, **parameters: Any) -> Reply: ...
+
+    @abstractmethod
+    def _change(self, name: str, **body: Any) -> Reply: ...
 
     @abstractmethod
     def _evaluate(self, examples: list[Message], precision: float) -> Reply: ...
@@ -132,6 +136,24 @@ class Calls(ABC):
             return self._ask("revert", since=since, until=until)
         return self._send({"op": "revert", "since": since, "until": until}, wait)
 
+    def challenger(self) -> Reply | None:
+        """Give the challenger's state, and its figures beside the serving generation's."""
+        with allow_not_found():
+            return self._ask("challenger")
+        return None
+
+    def start_challenger(self, settings: Message | None = None, *, finetune: bool = False) -> Reply:
+        """Start to build another encoder or learner from the stored examples."""
+        return self._change("start_challenger", settings=settings or {}, finetune=finetune)
+
+    def promote(self) -> Reply:
+        """Have the challenger serve. Promoting again goes back."""
+        return self._change("promote")
+
+    def drop_challenger(self) -> Reply:
+        """Delete the challenger, and give its last report."""
+        return self._change("drop_challenger")
+
     def _learn_and_wait(self, events: list[Message]) -> Reply:
         return self._learn(events)
 
@@ -143,6 +165,15 @@ class Calls(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+@contextmanager
+def allow_not_found() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if error.code != "not_found" or error.message == NO_SUCH_MODEL:
+            raise
 
 
 def events_of(events: Message | Iterable[Message]) -> list[Message]:

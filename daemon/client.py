@@ -19,12 +19,18 @@ import httpx
 import orjson
 from more_itertools import constrained_batches
 
-from .calls import Calls, Message, Reply, Time
-from .errors import NO_SUCH_MODEL, EverlearnError, RequestError
+from .calls import Calls, Message, Reply, Time, allow_not_found
+from .errors import EverlearnError, RequestError
 from .observe.evaluation import report_of
 from .values import is_gap, spell
 
 DEFAULT_URL = "http://127.0.0.1:8080"
+
+CHANGES = {
+    "start_challenger": ("POST", "/challenger"),
+    "promote": ("POST", "/challenger/promote"),
+    "drop_challenger": ("DELETE", "/challenger"),
+}
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
@@ -78,6 +84,9 @@ class Client(Calls):
 
     def _ask(self, route: str, **parameters: Any) -> Reply:
         return dict(self._call("GET", f"/{route}", params=query_of(parameters)))
+
+    def _change(self, name: str, **body: Any) -> Reply:
+        return dict(self._call(*CHANGES[name], content=serialize(body) if body else None))
 
     def _evaluate(self, examples: list[Message], precision: float) -> Reply:
         parts = [
@@ -204,15 +213,6 @@ def connection_errors(url: httpx.URL) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def allow_not_found() -> Iterator[None]:
-    try:
-        yield
-    except RequestError as error:
-        if error.code != "not_found" or error.message == NO_SUCH_MODEL:
-            raise
-
-
 def json_of(response: httpx.Response, url: httpx.URL) -> Any:
     try:
         return orjson.loads(response.content)
@@ -273,12 +273,12 @@ def batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
         is_image = item[1].startswith(b"{") and "image" in messages[item[0]]
         return max(len(item[1]), _BATCH_BYTES // (_BATCH_IMAGES if is_image else _BATCH_MESSAGES))
 
-    items = enumerate(map(_serialize, messages))
+    items = enumerate(map(serialize, messages))
     for batch in constrained_batches(items, _BATCH_BYTES, get_len=room, strict=False):
         yield batch[0][0], b"[%b]" % b",".join(part for _, part in batch)
 
 
-def _serialize(message: Message) -> bytes:
+def serialize(message: Message) -> bytes:
     try:
         return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY)
     except TypeError:  # a broken character, say: send it, for the daemon to reject by index

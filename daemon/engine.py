@@ -22,7 +22,7 @@ from .model.model import Model
 from .model.queries import QUERIES
 from .observe.evaluation import report_of
 from .observe.status import summary_of
-from .protocol.event_batch import EventBatch, parse_events
+from .protocol.event_batch import EventBatch, parse_events, traces_of
 from .protocol.filters import Filter
 from .protocol.request_batch import RequestBatch
 from .protocol.shared_batch import SharedBatch
@@ -103,14 +103,14 @@ class Engine(Calls):
         with self._turn() as runtime:
             if runtime.router and not self._name:
                 shared = SharedBatch(runtime.router, events, runtime.clock)
-                is_exact = all(runtime.models[n].learner.unlearns_exactly for n in shared.events)
-                return shared.receipt({}, is_exact, _apply(runtime, shared.events))
+                traces = traces_of(runtime.models[name].traces for name in shared.events)
+                return shared.receipt({}, traces, _apply(runtime, shared.events))
             model = runtime.models[self._name]
             parsed = parse_events(model.parser, events)
             run_steps(model.examples.check_versions(parsed))
             batch = EventBatch(model.parser, parsed, model.clock)
             effects = _apply(runtime, {self._name: batch.events})[self._name]
-            return batch.receipt((), model.learner.unlearns_exactly, effects)
+            return batch.receipt((), model.traces, effects)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
         with self._turn(Need.PREDICT) as runtime:
@@ -124,7 +124,7 @@ class Engine(Calls):
             return replies
 
     def settle(self) -> None:
-        """Do now what the daemon does in the background: tuning, sweeps, expiry and the scrub."""
+        """Do now what the daemon does in the background, such as tuning or a challenger."""
         with self._turn(Need.SETTLE):
             pass
 
@@ -146,12 +146,13 @@ class Engine(Calls):
         with self._model(Need.REVIEW) as model:
             return run_steps(QUERIES[route](model, **parameters))
 
+    def _change(self, name: str, **body: Any) -> Reply:
+        return self._ask(name, **body)
+
     def _evaluate(self, examples: list[Message], precision: float) -> Reply:
         with self._model(Need.PREDICT) as model:
             events = parse_events(model.parser, examples).results
-            return report_of(
-                [run_steps(model.evaluation.of_given(events, model.key_maker))], precision
-            )
+            return report_of([run_steps(model.serving.evaluate(events))], precision)
 
     def export(
         self,

@@ -48,6 +48,10 @@ def print_tables(tables: Iterable[Table]) -> None:
         out.print(each)
 
 
+def plural(count: int, noun: str = "example") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 

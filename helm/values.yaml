@@ -97,6 +97,22 @@ encoders:
   tolerations: []
   affinity: {}
 
+# A job that runs `everlearn finetune` on the replicas' examples, and writes /tuned/JOB_NAME.
+finetune:
+  enabled: false
+  # A ReadWriteMany claim. Every pod mounts it at /tuned, whether or not the job is enabled.
+  existingClaim: ""
+  # As for cron. Empty means that it runs only by `kubectl create job --from`.
+  schedule: ""
+  # Which of settings.models to fine-tune.
+  modelName: ""
+  gpus: 0  # or 1: a process uses one
+  resources:
+    requests: {cpu: 4, memory: 4Gi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
 service:
   type: ClusterIP
   port: 8080

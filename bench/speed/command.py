@@ -29,6 +29,7 @@ class Part(StrEnum):
     IDLE = "idle"
     BOUNDS = "bounds"
     MODELS = "models"
+    CHALLENGER = "challenger"
 
 
 def _size(text: str, least: int = 1) -> Any:
@@ -51,6 +52,7 @@ def speed(
     renamed: Annotated[int, _size("How many examples the part bounds renames.", 0)] = 200_000,
     exported: Annotated[int, _size("How many examples the part bounds exports.", 0)] = 1_000_000,
     small_models: Annotated[int, _size("How many models the part models adds.")] = 50,
+    training_seconds: Annotated[int, _size("The budget of the part challenger.")] = 60,
     peer_batch: Annotated[int, _size("Texts in a batch of the peers that encode.")] = 32,
     kafka: Annotated[
         str | None, Option(help="A broker to use, as HOST:PORT, in place of one started here.")
@@ -65,7 +67,7 @@ def speed(
     flags = {"device": device, "threads": threads}
     named = _named(pairs or []) | {name: value for name, value in flags.items() if value}
 
-    from . import bounds, growth, idle, latency, models, report, scale, text
+    from . import bounds, challenger, growth, idle, latency, models, report, scale, text
     from . import vectors as vector_part
     from .corpus import Corpus
     from .trial import Trial
@@ -80,6 +82,9 @@ def speed(
         Part.IDLE: lambda: idle.measure(trial, idle_seconds, kafka),
         Part.BOUNDS: lambda: bounds.measure(trial, megapixels, renamed, exported),
         Part.MODELS: lambda: models.measure(trial, Corpus(data, texts), small_models),
+        Part.CHALLENGER: lambda: challenger.measure(
+            trial, Corpus(data, texts), queries, training_seconds
+        ),
     }
     terminal.say(report.describe(trial))
     results: dict[str, list[Figure]] = {}

@@ -14,6 +14,7 @@ from ...memory.keys import Keys
 from ...memory.ledger import Kind, Ledger
 from ...models.encoders.base import Encoder
 from ..model.encoders import open_encoder
+from ..model.generations import Roster
 from ..protocol.inputs import InputReader
 from ..protocol.inputs.base import InputKind
 from ..runtime.runtime import Runtime
@@ -82,7 +83,8 @@ def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Prog
     kind = InputReader(settings.encoder, settings.limits).kind
     # Only the revision is kept, so a folder of format 1 gains what a new one would have.
     encoder = open_encoder(settings, old.encoder | {"views": old.encoder.get("views", True)})
-    keeps_keys = same_keys(encoder.description, old.encoder)
+    is_in_store_0 = not Roster.open(old, settings).serving.store
+    keeps_keys = is_in_store_0 and same_keys(encoder.description, old.encoder)
     if not keeps_keys and (kind.is_numeric or old.encoder["kind"] not in kind.encoders):
         raise StateError(
             f"The examples in {old.path} are for the {old.encoder['kind']} encoder, and cannot be"
@@ -93,10 +95,11 @@ def _copy(old: StateFolder, new: StateFolder, settings: Settings, progress: Prog
             source.execute("VACUUM INTO ?", [str(new.ledger_path)])
     except sqlite3.Error as error:
         raise StateError(f"The ledger cannot be copied to {new.path}: {error}.") from error
-    if not keeps_keys:
-        with closing(Ledger(new.ledger_path)) as ledger:
+    with closing(Ledger(new.ledger_path)) as ledger:
+        ledger.keep_stores({0})
+        if not keeps_keys:
             _encode_again(ledger, kind, encoder, progress)
-    new.bind(encoder.description)  # last, so that a half-made folder never opens
+    new.record(encoder.description)  # last, so that a half-made folder never opens
 
 
 def _encode_again(ledger: Ledger, kind: InputKind, encoder: Encoder, progress: Progress) -> None:

@@ -3,7 +3,7 @@
 import typer
 
 from ..terminal import new_app, run
-from . import backup, daemon, feedback, history, insight, learn, query
+from . import backup, challenger, daemon, feedback, history, insight, learn, query
 
 app = new_app("A classifier that keeps learning from a stream, and does not forget.")
 for command in (
@@ -26,10 +26,12 @@ for command in (
     feedback.forget,
     backup.backup,
     backup.restore,
+    challenger.finetune,
     daemon.rebuild,
     daemon.encode,
 ):
     app.command()(command)
+app.add_typer(challenger.app, name="challenger")
 
 
 def main() -> None:

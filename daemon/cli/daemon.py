@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 Host = Annotated[str | None, Option(help="The address to listen on.")]
 Port = Annotated[int | None, Option(help="The port to listen on.")]
 Kafka = Annotated[str | None, Option(help="Bootstrap servers, as HOST:PORT,...")]
-Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 
 
 def serve(
@@ -40,7 +39,7 @@ def serve(
     model: options.Model = None,
     dimensions: options.Dimensions = None,
     learner: options.Learner = None,
-    device: Device = None,
+    device: options.Device = None,
     pairs: options.Set = None,
 ) -> None:
     """Run the daemon: on HTTP, and on Kafka when a broker is set."""
@@ -60,7 +59,7 @@ def encode(
     encoder: options.Encoder = None,
     model: options.Model = None,
     dimensions: options.Dimensions = None,
-    device: Device = None,
+    device: options.Device = None,
     pairs: options.Set = None,
 ) -> None:
     """Run a worker that encodes the examples topic for the replicas."""

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 from ..calls import Reply
 from ..client import DEFAULT_URL
 from ..errors import EverlearnError
-from ..terminal import out, print_json, say, table, warn
+from ..terminal import out, plural, print_json, say, table, warn
 from . import options
 
 _COUNTS = ("examples", "labels", "overwritten", "reverted")
@@ -81,9 +81,9 @@ def revert(
         print_json(found)
     elif dry_run:
         say(
-            f"It would change {found['changed']:,} examples: {found['relabeled']:,} get another"
+            f"It would change {plural(found['changed'])}: {found['relabeled']:,} get another"
             f" label, {found['inputs_changed']:,} another input, {found['removed']:,} go and"
-            f" {found['restored']:,} come back. It would change {found['rules']:,} rules."
+            f" {found['restored']:,} come back. It would change {plural(found['rules'], 'rule')}."
         )
     else:
         for warning in found["warnings"]:
@@ -91,6 +91,6 @@ def revert(
         if "effects" not in found:
             say("Sent. What it changes is not yet known.")
         elif count := found["effects"].get("reverted"):
-            say(f"Changed {count:,} examples. `everlearn revert --undo` takes that back.")
+            say(f"Changed {plural(count)}. `everlearn revert --undo` takes that back.")
         else:
             say("No example changed.")

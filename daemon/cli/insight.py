@@ -16,6 +16,7 @@ from . import options
 from .output import format_of, write_whole
 from .receipts import tell_effects
 
+_TOO_FEW = " Each label needs at least two examples that differ."
 _WAIT_SECONDS = 3600
 _WORST_LABELS, _CONFUSIONS = 15, 10
 
@@ -50,7 +51,7 @@ def evaluate(
     else:
         raise EverlearnError(
             f"No example could be tried; {found['near_copies']:,} are near-copies of stored ones."
-            " Each label needs at least two examples that differ."
+            + (" Give examples that it has not learned." if file else _TOO_FEW)
         )
 
 

@@ -114,7 +114,7 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None, model_name: s
         ensure_topics,
         message_record,
     )
-    from ..protocol.event_batch import EventBatch, parse_events
+    from ..protocol.event_batch import EventBatch, Traces, parse_events
     from ..protocol.parser import Parser
     from ..protocol.routing import Router
     from ..protocol.shared_batch import SharedBatch
@@ -140,6 +140,6 @@ def _to_kafka(stack: ExitStack, servers: str, config: Path | None, model_name: s
         batch = SharedBatch(router, messages, clock)
         records = [message_record(topic, batch.stamps[row], m) for row, m in batch.sound.items()]
         failures = dict(zip(batch.sound, publisher.send_in_order(records), strict=True))
-        return batch.receipt(failures, True, None)
+        return batch.receipt(failures, Traces.NONE, None)
 
     return send if model_name or "" in parsers else partial(send_to_all, Router(settings, parsers))

@@ -37,6 +37,7 @@ Encoder = Annotated[str | None, Option(help="The kind of encoder.")]
 Model = Annotated[str | None, Option(help="The encoder's model: a hub name or a folder.")]
 Dimensions = Annotated[int | None, Option(help="The size of a vector, for the vector encoder.")]
 Learner = Annotated[str | None, Option(help="The kind of learner.")]
+Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 Encoding = Annotated[str | None, Option(help="The file's text encoding, such as cp1251.")]
 Column = Annotated[
     str | None, Option(help="The file's name for this column.", rich_help_panel="Columns")

@@ -171,12 +171,19 @@ def status(
         ("encoder", f"{encoder['kind']} {encoder.get('model') or encoder['dimensions']}"),
         ("learner", f"{found['learner']} on {found['device']}"),
         *([("confident", _promise(found["confident"]))] if "confident" in found else []),
+        *([("fine-tuned", _trained_on(found["trained_on"]))] if "trained_on" in found else []),
+        *([("challenger", found["challenger"]["state"])] if "challenger" in found else []),
         ("model version", found["model_version"]),
         ("lag", "no Kafka" if found["lag"] is None else f"{found['lag']:,} records"),
         *(("Kafka", problem) for problem in found.get("kafka_errors", ())),
         ("idle", "yes" if found["idle"] else "no"),
     ]
     out.print(table(["", ""], rows))
+
+
+def _trained_on(counts: Reply) -> str:
+    erased = f", of which {counts['erased']:,} were erased since" if counts["erased"] else ""
+    return f"on {counts['examples']:,} examples{erased}"
 
 
 def _promise(of: Reply) -> str:

@@ -3,7 +3,7 @@
 from ..calls import Reply
 from ..terminal import say, warn
 
-_WORDS = {"labeled": "labelled", "unlabeled": "unlabelled"}
+_WORDS = {"labeled": "labelled", "unlabeled": "unlabelled", "trained_on": "trained on"}
 _HELD = (
     "A held label has no example with its id, and teaches nothing until that comes. If these were"
     " meant as examples, check that they have a text, an image or a vector."

@@ -64,7 +64,7 @@ class ModelService:
             failures, effects = await self.write(events)
         if effects is not None:
             await self.finish(events)
-        receipt = batch.receipt(failures, self.model.unlearns_exactly, effects)
+        receipt = batch.receipt(failures, self.model.traces, effects)
         if wait and effects is None:
             receipt["warnings"].append(NOT_YET_APPLIED)
         for rejection in receipt["rejected"]:

@@ -24,6 +24,7 @@ from .service import Service
 
 _TAR = {BackupResponse.media_type: {"schema": {"type": "string", "format": "binary"}}}
 _EXAMPLE = {"text": "Where is it?", "label": "delivery"}
+_CHALLENGER_BYTES = 2**16
 _WAIT = {
     "name": "wait",
     "in": "query",
@@ -42,6 +43,7 @@ async def _filters(
 
 
 Wanted = Annotated[dict[str, str | None], Depends(_filters)]
+Seen = Annotated[int | None, Query(description="Refuse unless the challenger has this id.")]
 
 
 def name_of(request: Request) -> str:
@@ -151,7 +153,7 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
         model = model_of(request)
         async with bodies.read(request, model.settings.limits.body_bytes) as body:
             events = (await to_thread(parse_body, model.parser, body)).results
-            tried = model.query(lambda m: m.evaluation.of_given(events, m.key_maker, first))
+            tried = model.query(lambda m: m.serving.evaluate(events, first))
             found = await wrap_future(tried)
         return json_reply(await to_thread(report_of, [found], precision) | found)
 
@@ -202,6 +204,31 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
         async with bodies.read(request, target.settings.limits.body_bytes) as body:
             columns = Columns(text_column, label_column)
             return json_reply(await transfers.learn_file(target, name, body, columns))
+
+    @api.get("/challenger")
+    async def challenger(request: Request) -> Response:
+        """Give the challenger's state, and its figures beside the serving generation's."""
+        return await ask(request, "challenger")
+
+    @api.post("/challenger", openapi_extra=schema.CHALLENGER_BODY)
+    async def start_challenger(request: Request) -> Response:
+        """Build another encoder or learner from the ledger, in the background."""
+        model_of(request)
+        async with bodies.read(request, _CHALLENGER_BYTES) as body:
+            wanted = schema.ChallengerMessage.read(body)
+        if wanted.names_a_model:
+            guard.check_owner(request.headers)
+        return await ask(request, "start_challenger", **dict(wanted))
+
+    @api.post("/challenger/promote")
+    async def promote(request: Request, id: Seen = None) -> Response:
+        """Have the challenger serve. The generation that served becomes the challenger."""
+        return await ask(request, "promote", id=id)
+
+    @api.delete("/challenger")
+    async def drop_challenger(request: Request, id: Seen = None) -> Response:
+        """Delete the challenger, with its keys and its fine-tuned weights."""
+        return await ask(request, "drop_challenger", id=id)
 
     @api.get("/backup", response_class=Response, responses={200: {"content": _TAR}})
     async def backup(request: Request) -> Response:

@@ -10,6 +10,7 @@ from ..calls import Reply
 from ..errors import RequestError
 from ..kafka.client import Publisher, event_record, message_record
 from ..protocol.codec import decode_body
+from ..protocol.event_batch import traces_of
 from ..protocol.request_batch import RequestBatch
 from ..protocol.routing import Router
 from ..protocol.shared_batch import SharedBatch
@@ -52,8 +53,8 @@ class SharedService:
             self.metrics.events.labels("example", "unmatched").inc(batch.unmatched)
         for name in effects or ():
             await models[name].finish(events[name])
-        is_exact = all(models[name].model.unlearns_exactly for name in events)
-        receipt = batch.receipt(failures, is_exact, effects)
+        traces = traces_of(models[name].model.traces for name in events)
+        receipt = batch.receipt(failures, traces, effects)
         if wait and effects is None:
             receipt["warnings"].append(NOT_YET_APPLIED)
         for rejection in receipt["rejected"]:

@@ -4,6 +4,8 @@ Each is imported only when it is chosen: transformers takes seconds, and vectors
 """
 
 import logging
+import threading
+import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,17 +32,21 @@ class Encoders:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._opened: list[tuple[EncoderSettings, dict[str, Any] | None, Encoder]] = []
+        self._lock = threading.Lock()  # a challenger's is opened on another thread
+        # By encoder, while it is in use: the settings and the records that it was opened for.
+        self._opened = weakref.WeakKeyDictionary[Encoder, list[tuple[EncoderSettings, Any]]]()
 
     def open(self, settings: EncoderSettings, recorded: dict[str, Any] | None = None) -> Encoder:
-        alike = [(asked, encoder) for given, asked, encoder in self._opened if given == settings]
-        for asked, encoder in alike:
-            if recorded in (asked, encoder.description):
-                return encoder
-        built = build_encoder(settings, self._device, recorded)
-        built = next((each for _, each in alike if each.description == built.description), built)
-        self._opened.append((settings, recorded, built))
-        return built
+        with self._lock:
+            uses = [(e, *use) for e, own in self._opened.items() for use in own]
+            alike = [(asked, encoder) for encoder, given, asked in uses if given == settings]
+            for asked, encoder in alike:
+                if recorded in (asked, encoder.description):
+                    return encoder
+            built = build_encoder(settings, self._device, recorded)
+            built = next((e for _, e in alike if e.description == built.description), built)
+            self._opened.setdefault(built, []).append((settings, recorded))
+            return built
 
 
 def open_encoder(
@@ -117,7 +123,7 @@ def _text_encoder(
         identity = identity_of([], settings.clean, encoder.description["identity"])
         encoder.description |= {"clean": settings.clean, "identity": identity}
     if format_1 and settings.kind == "text" and settings.views is None:
-        log.info("These keys have no layer views. `everlearn rebuild` adds them.")
+        log.info("These keys have no layer views. A challenger, or `everlearn rebuild`, adds them.")
     return encoder
 
 

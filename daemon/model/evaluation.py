@@ -8,9 +8,10 @@ from more_itertools import constrained_batches
 
 from ...memory.index import Examples
 from ...memory.job import Job, Need, Steps
+from ...memory.keys import Ints
 from ...memory.ledger import Changes, Event, Input, Upsert, labels_in
 from ...models.learners.base import Learner, Prediction, Queries
-from ...models.learners.near_copies import NearCopies
+from ...models.learners.near_copies import Groups, NearCopies
 from ...models.learners.tuning import RecurringJob, Tuning
 from ..calls import Reply
 from ..errors import RequestError, invalid
@@ -72,7 +73,7 @@ class Evaluation(RecurringJob):
         for part in constrained_batches(given, _TOKENS, get_len=lambda e: e[2].cost, strict=False):
             if not learner.labels:
                 raise invalid("Nothing is learned yet, so there is nothing to evaluate.")
-            inputs = [each for _, _, each in part]
+            inputs = [keys.read(each) for _, _, each in part]
             queries = Queries.of(keys.of_requests(inputs)[0], inputs)
             near = index.search(queries.keys.units, learner.neighbors)
             replies = self._task.reply(Lookup(learner, queries, near), True, [1] * len(inputs))
@@ -89,8 +90,22 @@ class Evaluation(RecurringJob):
         if not self._task.has_labels:
             raise invalid("Evaluation is for classification and tags.")
 
-    def _cross_validate(self) -> Steps[tuple[list[Trial], int]]:
-        learner, memory, state = self._learner, self._learner.memory, self._state
+    def groups(self, count: int, trained: Ints) -> Steps[tuple[Groups, int]]:
+        """Choose examples to try, with their near-copies, and count those that are passed over.
+
+        An encoder has seen the examples with the priorities `trained`, and so their near-copies.
+        """
+        index = self._learner.memory.index
+        sample = index.lowest(count if self._learner.labels else 0, without=trained)
+        groups = yield from self._near_copies().groups(sample)
+        if len(trained):
+            unseen = set(index.lowest(len(index), without=trained).tolist())
+            groups = {n: own for n, own in groups.items() if unseen.issuperset(own.tolist())}
+        return groups, len(sample) - len(groups)
+
+    def answers(self, groups: Groups) -> Steps[dict[int, tuple[str, Reply]]]:
+        """Give by number each example's label, and the reply that it gets without its group."""
+        learner, memory = self._learner, self._learner.memory
         replies: dict[int, tuple[str, Reply]] = {}
 
         def keep(examples: Examples, prediction: Prediction) -> None:
@@ -100,12 +115,16 @@ class Evaluation(RecurringJob):
                 zip(examples.numbers.tolist(), zip(labels, shaped, strict=True), strict=True)
             )
 
-        sample = memory.index.lowest(_SAMPLE if learner.labels else 0)
-        groups = yield from self._near_copies().groups(sample)
         yield from learner.cross_validate(groups, keep)
+        return replies
+
+    def _cross_validate(self) -> Steps[tuple[list[Trial], int]]:
+        memory, state = self._learner.memory, self._state
+        groups, near_copies = yield from self.groups(_SAMPLE, memory.trained)
+        replies = yield from self.answers(groups)
         stored = ((r, *replies[r.number]) for r in memory.ledger.by_number(list(replies)))
         trials = [self._trial(r.id, label, reply) for r, label, reply in stored if r.label == label]
-        found = sorted(trials), len(sample) - len(groups)
+        found = sorted(trials), near_copies
         self._latest = {state: found} if state == self._state else {}
         return found
 

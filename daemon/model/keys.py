@@ -14,15 +14,24 @@ log = logging.getLogger(__name__)
 
 
 class KeyMaker:
-    def __init__(self, encoder: Encoder, metrics: Metrics, kind: InputKind) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        metrics: Metrics,
+        kind: InputKind,
+        parsed_as: InputKind | None = None,
+    ) -> None:
+        """`parsed_as` is the parser's kind, which after a promotion may read inputs otherwise."""
         self._kind = kind
+        self.reads_again = parsed_as is not None and parsed_as.reading != kind.reading
         self._encoder = encoder
         self._metrics = metrics
         self._warned = False
 
     def of_examples(self, inputs: Sequence[Input]) -> Keys:
         """Make the examples' keys. An input that brings its key is not encoded again."""
-        inputs = [each if each.value is not None else self._fitted(each) for each in inputs]
+        is_read = not self.reads_again
+        inputs = [e if is_read and e.value is not None else self._fitted(e) for e in inputs]
         bare = [each for each in inputs if each.key is None]
         encoded = self._encode(bare, "example")[0] if bare else None
         if encoded is not None and len(bare) == len(inputs):
@@ -31,12 +40,20 @@ class KeyMaker:
         keys = [each.key or next(fresh) for each in inputs]
         return Keys.stack(keys, self._encoder.dimensions, self._encoder.view_dimensions)
 
+    def read(self, given: Input) -> Input:
+        """Give an input whose value is what this encoder reads."""
+        return self._from_payload(given) if self.reads_again else given
+
     def _fitted(self, given: Input) -> Input:
-        """Drop views that are not used here. An input that lacks those, or a key, is read again."""
-        if given.key and len(given.key.views) == self._encoder.view_dimensions:
-            return given
-        if given.key and not self._encoder.view_dimensions:
-            return replace(given, key=given.key._replace(views=b""))
+        """Drop views that are not used here. An input whose key does not fit is read again."""
+        if given.key and given.encoder in (None, self._encoder.description["identity"]):
+            if len(given.key.views) == self._encoder.view_dimensions:
+                return given
+            if not self._encoder.view_dimensions:
+                return replace(given, key=given.key._replace(views=b""))
+        return self._from_payload(given)
+
+    def _from_payload(self, given: Input) -> Input:
         return replace(given, key=None, value=self._kind.value_of(given.payload))
 
     def of_requests(self, inputs: Sequence[Input]) -> tuple[Keys, list[bool]]:

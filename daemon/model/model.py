@@ -1,16 +1,13 @@
 """A model applies events and answers requests. It knows no transport and no thread."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from importlib.metadata import version
 from typing import NamedTuple
 
-from ...memory.errors import StateError
 from ...memory.folder.scrub import Scrub
 from ...memory.folder.state_folder import StateFolder
-from ...memory.index import IndexUpkeep, Memory
+from ...memory.index import Memory
 from ...memory.job import Job
 from ...memory.ledger import (
     Changes,
@@ -23,32 +20,23 @@ from ...memory.ledger import (
     Restamper,
     Stamped,
     Stored,
-    is_tag_set,
     labels_in,
 )
 from ...models.device import Device
-from ...models.learners.checkpoint import Checkpoint
+from ...models.encoders.base import Encoder
+from ...models.learners.base import Learner
 from ..calls import Reply
-from ..observe.metrics import Metrics
+from ..observe.metrics import VERSION, Metrics
 from ..observe.quality import Quality, SamplingBudget
 from ..observe.skew import ClockSkew
+from ..protocol.event_batch import Traces
 from ..protocol.parser import Parser, Request
 from ..settings import ModelSettings, Settings
-from ..settings.learner import LEARNER_KINDS
-from .answers import Answerer
 from .backlog import Backlog
-from .discovery import Discovery
 from .encoders import Encoders
-from .evaluation import Evaluation
 from .examples import StoredExamples
+from .generations import Context, Generation, Generations, Roster
 from .history import HistoryReader
-from .keys import KeyMaker
-from .learners import build_learner
-from .review import Reviewer
-
-log = logging.getLogger(__name__)
-
-_VERSION = version("everlearn")
 
 
 class Shared(NamedTuple):
@@ -70,21 +58,15 @@ class Model:
         device, encoders, self.clock, self._sampling = shared
         self.settings = settings
         self.metrics = metrics
-        self.parser = Parser.of(settings)
         self.quality = Quality(metrics, settings.metrics)
         self._device = device
         self._is_abandoned = False
         with ExitStack() as resources:
-            self._open_ledger(resources, encoders)
+            self._open(resources, encoders)
             self.backlog = Backlog(self)
-            self.jobs: list[Job] = [self.backlog, *self._open_learner(resources), self.scrub]
-            self.key_maker = KeyMaker(self.encoder, metrics, self.parser.inputs.kind)
-            self._answerer = Answerer(self.learner, self.parser.task, metrics)
             self.examples = StoredExamples(self.ledger, self.parser)
             self.history = HistoryReader(self.ledger, self.parser)
             self.parser.history_since = lambda: self.ledger.history.since
-            self.review = Reviewer(self.learner, self._answerer, self.examples).review
-            self.discover = Discovery(self.memory, self.examples).groups
             self.restamper = Restamper(self.ledger)
             self._skew = ClockSkew(self.ledger.rules, settings.ledger.max_age)
             self._opened_at = self.ledger.counter("position")
@@ -96,49 +78,52 @@ class Model:
         metrics.scrub_failing.set_function(lambda: self.scrub.failure is not None)
         metrics.clock_skew.set_function(self._skew.seconds)
         metrics.ledger_size.set_function(self.ledger.size)
-        kinds = settings.encoder.kind, settings.learner.kind
-        metrics.info.labels(_VERSION, *kinds, device.torch).set(1)
 
-    def _open_ledger(self, resources: ExitStack, encoders: Encoders) -> None:
+    def _open(self, resources: ExitStack, encoders: Encoders) -> None:
         folder = resources.enter_context(closing(StateFolder(self.settings.state_dir)))
-        self.encoder = encoders.open(self.settings.encoder, folder.encoder)
-        folder.bind(self.encoder.description)
+        roster = Roster.open(folder, self.settings)
+        entry, own = roster.serving, roster.serving.apply_to(self.settings)
+        self.parser = Parser.of(own)
+        encoder = encoders.open(own.encoder, entry.encoder)
+        folder.check(entry.encoder, encoder.description)
+        entry.encoder = encoder.description
+        folder.record(entry.encoder, roster.model_dump() if roster.last else None)
         self.ledger = resources.enter_context(closing(Ledger(folder.ledger_path)))
         folder.expect_ledger()
         self.clock.last = max(self.clock.last, self.ledger.counter("clock"))
         self.scrub = Scrub(self.ledger, self.settings.ledger.scrub_deadline)
         resources.callback(self.scrub.stop)
         resources.callback(self._close_job, self.scrub)
-        if self.scrub.pending:  # an erasure was cut short
-            self._discard_other_checkpoints()
+        shared = self.ledger, self.parser, self.metrics, self._device
+        context = Context(self.settings, folder, *shared, encoders, self.clock)
+        self.generations = Generations(roster, encoder, context, self.scrub)
+        resources.callback(self.generations.stop)
+        resources.callback(self._close_job, self.generations)
 
-    def _open_learner(self, resources: ExitStack) -> list[Job]:
-        """Fill the memory and the learner from the ledger, and give their jobs."""
-        settings, device = self.settings, self._device
-        bounds = settings.memory.model_dump(exclude={"exact_limit"})
-        bounds["view_dimensions"] = self.encoder.view_dimensions
-        decode, dimensions = self.parser.inputs.kind.value_of, self.encoder.dimensions
-        memory = self.memory = Memory(self.ledger, decode, dimensions, device.index_gpu, **bounds)
-        upkeep = [
-            IndexUpkeep(index, settings.memory.exact_limit, self._checkpoint(name).path)
-            for name, index in (("index", memory.index), ("pool", memory.pool.index))
-        ]
-        self.learner = build_learner(settings, self.encoder.description, memory, device.torch)
-        for examples in memory.load():
-            self.learner.update(examples, memory.examples([]))
-        if settings.task != "tag" and any(map(is_tag_set, memory.labels.classes)):
-            raise StateError(
-                f"The examples in {settings.state_dir} have tags, but the task is {settings.task}."
-                " Set the task to tag, or use a new state folder."
-            )
-        if self.learner.uses_unlabeled:
-            memory.pool.load()
-        jobs = self.learner.jobs(self._checkpoint(settings.learner.kind), self.metrics)
-        for job in jobs:
-            resources.callback(self._close_job, job)
-        target = settings.learner.target_precision
-        self.evaluation = Evaluation(self.learner, self.parser, jobs, target)
-        return [*upkeep, *jobs, self.evaluation]
+    @property
+    def serving(self) -> Generation:
+        return self.generations.serving
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.serving.encoder
+
+    @property
+    def memory(self) -> Memory:
+        return self.serving.memory
+
+    @property
+    def learner(self) -> Learner:
+        return self.serving.learner
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self.backlog, *self.serving.jobs, self.scrub, self.generations]
+
+    @property
+    def traces(self) -> Traces:
+        """Say which weights keep something of an erased example. Any thread may ask."""
+        return self.generations.traces
 
     def abandon(self) -> None:
         """Close as a crash would, saving nothing, since what is derived may be half changed."""
@@ -155,7 +140,7 @@ class Model:
 
     @property
     def version(self) -> int:
-        return self._position + sum(job.position or 0 for job in self.jobs)
+        return self._position + self.serving.position + self.generations.roster.version
 
     @property
     def writable(self) -> bool:
@@ -176,19 +161,21 @@ class Model:
             while job.blocks_writes:
                 job.step()
         with self.metrics.time("store"), self.ledger.transaction():
-            merge = Merge(self.ledger, self.key_maker.of_examples)
+            merge = Merge(
+                self.ledger, self.serving.key_maker.of_examples, self.generations.is_trained_on
+            )
             changes = merge.run(events, self.backlog.limits())
             self.ledger.set_offsets(offsets or {})
             self.ledger.set_counters(clock=self.clock.last)
         # From here on all is derived from the ledger, and a crash loses nothing.
         sampled = self._test_then_train(changes)
+        self.generations.follow(changes)
         with self.metrics.time("learn"):
-            self._learn(changes)
+            self.serving.learn(changes)
+            if changed := {each.label for each in changes.added + changes.removed}:
+                self._count_labels({label for each in changed for label in labels_in(each)})
         for job in self.jobs:
             job.after_commit(changes)
-        if changes.erased:
-            self.encoder.clear_cache()
-            self._discard_other_checkpoints()
         self._position = self.ledger.counter("position")
         self._report(events, changes, sampled)
         self._skew.observe(events, changes.outcomes, self.ledger.rules)
@@ -197,13 +184,8 @@ class Model:
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         if not requests:
             return []
-        keys, cut = self.key_maker.of_requests([request.input for request in requests])
-        replies, version = self._answerer.replies(requests, keys), self.version
-        for reply, truncated in zip(replies, cut, strict=True):
-            if truncated:
-                reply["truncated"] = True
-            if self.settings.learner.target_precision:
-                reply["confident"] = self.evaluation.is_confident(reply)
+        replies, version = self.serving.answer(requests), self.version
+        for reply in replies:
             reply["model_version"] = version
             self.quality.answered(reply["abstain"])
         self.quality.mark_time()
@@ -212,8 +194,10 @@ class Model:
     def status(self) -> Reply:
         counts = self.ledger.counts
         names_task = self.settings.task == "tag" or isinstance(self.settings, ModelSettings)
-        promise = self.settings.learner.target_precision and self.evaluation.promise
+        serving, challenger = self.serving, self.generations.challenger
+        promise = serving.settings.learner.target_precision and serving.evaluation.promise
         optional = {"task": names_task and self.settings.task, "confident": promise}
+        optional["challenger"] = challenger.summary() if challenger else None
         return {
             "examples": {"labeled": counts[Kind.LABELED], "unlabeled": counts[Kind.UNLABELED]},
             "held_labels": counts[Kind.HELD],
@@ -223,12 +207,10 @@ class Model:
             "idle": not any(job.pending for job in self.jobs),
             "scrub_pending": self.scrub.pending,
             "quality": self.quality.rates(),
-            "encoder": dict(self.encoder.description),
-            "precision": self.encoder.precision,
+            **serving.describe(),
             "input": self.parser.inputs.kind.field,
-            "learner": self.settings.learner.kind,
             "device": str(self._device.torch),
-            "version": _VERSION,
+            "version": VERSION,
         } | {name: value for name, value in optional.items() if value}
 
     def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
@@ -238,18 +220,7 @@ class Model:
         if not (sample and self._sampling.is_open):
             return []
         with self._sampling.spending():
-            return list(zip(sample, self._answerer.guesses(sample), strict=False))
-
-    def _learn(self, changes: Changes) -> None:
-        # The pool first, so that the learner never knows an unlabelled example that has left it.
-        if self.learner.uses_unlabeled and (changes.added_unlabeled or changes.removed_unlabeled):
-            self.learner.update_unlabeled(
-                *self.memory.pool.update(changes.added_unlabeled, changes.removed_unlabeled)
-            )
-        if changes.added or changes.removed:
-            self.learner.update(*self.memory.update(changes.added, changes.removed))
-            changed = {each.label for each in changes.added + changes.removed}
-            self._count_labels({label for each in changed for label in labels_in(each)})
+            return list(zip(sample, self.serving.answerer.guesses(sample), strict=False))
 
     def _count_labels(self, labels: Iterable[str]) -> None:
         self.quality.count_labels({label: self.learner.labels.count_of(label) for label in labels})
@@ -274,14 +245,3 @@ class Model:
             self.quality.score("sampled", *score(guess, example.label, example.answer))
         self.quality.score_served(changes, score, self.ledger.rules)
         self.quality.mark_time()
-
-    def _discard_other_checkpoints(self) -> None:
-        """After an erasure, delete those of the learners that were in use before."""
-        for kind in set(LEARNER_KINDS) - {self.settings.learner.kind}:
-            if (checkpoint := self._checkpoint(kind)).path.exists():
-                checkpoint.discard()
-                log.info("Deleted the checkpoint of %s, as it may hold erased data.", kind)
-
-    def _checkpoint(self, name: str) -> Checkpoint:
-        path = self.settings.state_dir / f"checkpoint-{name}.safetensors"
-        return Checkpoint(path, self.settings.learner.checkpoint_interval, self.metrics)

@@ -1,4 +1,4 @@
-"""The questions that a model answers about itself, under the names of their routes.
+"""The questions that a model answers about itself, and the calls for its challenger.
 
 Each takes the model and the route's parameters, and runs in steps. HTTP and `Engine` share them.
 """
@@ -25,11 +25,21 @@ def _search(model: "Model", limit: int, after: str | None, **wanted: Any) -> Ste
     return model.examples.search(Filter.of(**wanted), limit, after)
 
 
+def _at_once(call: Callable[[], Reply]) -> Steps[Reply]:
+    yield from ()
+    return call()
+
+
 QUERIES: dict[str, Callable[..., Steps[Reply]]] = {
-    "review": lambda model, limit, kind: model.review(limit, kind),
-    "evaluation": lambda model, precision: model.evaluation.of_stored(precision),
-    "discover": lambda model, limit: model.discover(limit),
+    "review": lambda model, limit, kind: model.serving.review(limit, kind),
+    "evaluation": lambda model, precision: model.serving.evaluation.of_stored(precision),
+    "discover": lambda model, limit: model.serving.discover(limit),
     "revert": lambda model, since, until: model.history.preview(since, until),
     "history": _history,
     "search": _search,
+    "challenger": lambda model: _at_once(model.generations.report),
+    # These three are the only ones that change anything.
+    "start_challenger": lambda model, **given: model.generations.start(**given),
+    "promote": lambda model, id=None: _at_once(lambda: model.generations.promote(id)),
+    "drop_challenger": lambda model, id=None: model.generations.drop(id),
 }

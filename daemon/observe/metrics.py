@@ -1,6 +1,7 @@
 """Every Prometheus metric. docs/metrics.md describes them."""
 
 from collections.abc import Collection, Iterable, Sequence
+from importlib.metadata import version
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,8 @@ from prometheus_client import (
 from prometheus_client.context_managers import Timer
 
 M = TypeVar("M", Counter, Gauge, Histogram)
+
+VERSION = version("everlearn")
 
 _FAST = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 # With named models, the other metrics have only series with a `model`.
@@ -75,6 +78,24 @@ class Metrics:
             Gauge, "checkpoint_timestamp_seconds", "When a checkpoint was last written."
         )
         self.ledger_size = add(Gauge, "ledger_size_bytes", "The ledger's files on the disk.")
+
+        state, role = ["state"], ["generation"]
+        self.challenger_state = add(Gauge, "challenger_state", "1 for its state.", state)
+        self.challenger_progress = add(
+            Gauge, "challenger_progress_ratio", "How much of that state's work is done.", state
+        )
+        self.challenger_accuracy = add(
+            Gauge, "challenger_accuracy_ratio", "Accuracy on the same examples.", role
+        )
+        self.challenger_gain = add(
+            Gauge, "challenger_gain_ratio", "Its accuracy less the serving one's.", ["bound"]
+        )
+        self.challenger_answer = add(
+            Gauge, "challenger_answer_seconds", "The median time of an answer.", role
+        )
+        self.trained_on_erased = add(
+            Gauge, "trained_on_erased", "Erased examples that an encoder was tuned on.", role
+        )
 
         self.scored = add(Counter, "accuracy_scored", "Answers checked by a label.", ["source"])
         self.correct = add(Counter, "accuracy_correct", "Checked answers that held.", ["source"])

@@ -1,6 +1,9 @@
 """A caller's batch of events, from the messages to the receipt."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Flag, auto
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Revert, Upsert, labels_in
@@ -15,6 +18,28 @@ _NEEDS_REBUILD = (
     "The examples are gone from storage, but this learner's weights were trained on them."
     " Run `everlearn rebuild` to train weights without them."
 )
+
+
+_TUNED = (
+    "{} The next fine-tuning starts from the original weights, and so leaves {} out. Promote it,"
+    " and drop the challenger."
+)
+_WAS_TRAINED_ON = _TUNED.format(
+    "An encoder was fine-tuned on what was erased, and its weights cannot forget.", "that"
+)
+_MAY_BE_TRAINED_ON = _TUNED.format(
+    "An encoder was fine-tuned on stored examples, and cannot forget them. `trained_on` in the"
+    " status will say whether these were among them.",
+    "erased ones",
+)
+
+
+class Traces(Flag):
+    """These are the weights that keep something of an example after it is erased."""
+
+    NONE = 0
+    LEARNER = auto()
+    ENCODER = auto()
 
 
 class Parsed(NamedTuple):
@@ -64,7 +89,7 @@ class EventBatch:
     def receipt(
         self,
         failures: Sequence[RequestError | None] = (),
-        unlearns_exactly: bool = True,
+        traces: Traces = Traces.NONE,
         effects: Iterable[Effects] | None = None,
     ) -> dict[str, Any]:
         """Make the receipt. `failures` tells for each of `events` why it was not written."""
@@ -72,7 +97,7 @@ class EventBatch:
         if any(failures):
             failed = iter(failures)
             results = [r if isinstance(r, RequestError) else next(failed) or r for r in results]
-        return receipt_of(results, self._warnings, unlearns_exactly, effects)
+        return receipt_of(results, self._warnings, traces, effects)
 
 
 def warnings_of(parser: Parser, events: Sequence[Event], ignored: set[str]) -> list[str]:
@@ -87,12 +112,20 @@ def warnings_of(parser: Parser, events: Sequence[Event], ignored: set[str]) -> l
 def receipt_of(
     results: Sequence[Event | RequestError | None],
     warnings: list[str],
-    unlearns_exactly: bool,
+    traces: Traces,
     effects: Iterable[Effects] | None,
 ) -> dict[str, Any]:
     """Make a receipt. A result of None is a sound message that no model takes."""
     events = [event for event in results if not isinstance(event, RequestError)]
-    needs_rebuild = not unlearns_exactly and any(isinstance(e, Forget | Revert) for e in events)
+    total, kinds = (
+        None if effects is None else total_of(effects),
+        set(map(type, events) if traces else ()),
+    )
+    caveats = {
+        _NEEDS_REBUILD: Traces.LEARNER in traces and kinds & {Forget, Revert},
+        _WAS_TRAINED_ON: total and total.get("trained_on"),
+        _MAY_BE_TRAINED_ON: Traces.ENCODER in traces and Forget in kinds and total is None,
+    }
     return {
         "accepted": len(events),
         "ids": [getattr(event, "id", None) for event in events],
@@ -101,8 +134,12 @@ def receipt_of(
             for index, error in enumerate(results)
             if isinstance(error, RequestError)
         ],
-        "warnings": warnings + [_NEEDS_REBUILD] * needs_rebuild,
-    } | ({} if effects is None else {"effects": total_of(effects)})
+        "warnings": warnings + [caveat for caveat, applies in caveats.items() if applies],
+    } | ({} if total is None else {"effects": total})
+
+
+def traces_of(each: Iterable[Traces]) -> Traces:
+    return reduce(or_, each, Traces.NONE)
 
 
 def total_of(effects: Iterable[Effects]) -> dict[str, int]:

@@ -3,10 +3,12 @@
 The parser takes its fields, defaults and limits from here. It checks values itself, for speed.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.json_schema import SkipJsonSchema
+
+from ..errors import invalid
 
 MAX_NAME = {"id": 512, "subject": 512, "label": 256, "labels": 256, "to": 256}  # in characters
 MAX_TOP_K = 1000
@@ -59,6 +61,25 @@ class RequestMessage(_WithInput):
     remember: bool = False
 
 
+class ChallengerMessage(Shape):
+    settings: dict[str, Any] = Field({}, description="Those in which it differs, by section.")
+    finetune: StrictBool = Field(False, description="Fine-tune its encoder on the stored examples.")
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        try:
+            return cls.model_validate_json(body or b"{}")
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = "".join(f'"{name}": '[-80:] for name in first["loc"][:1])
+            raise invalid(f'{field}{first["msg"]}. Send "settings", "finetune" or both.') from None
+
+    @property
+    def names_a_model(self) -> bool:
+        sections = [each for each in self.settings.values() if isinstance(each, dict)]
+        return any(n.rpartition(".")[2] == "model" for s in (self.settings, *sections) for n in s)
+
+
 class Problem(Shape):
     code: str
     message: str
@@ -80,6 +101,7 @@ class Effects(Shape):
     stale: int
     erased: int
     reverted: int = Field(0, description="Present only after a `revert`.")
+    trained_on: int = Field(0, description="Erased examples that an encoder was fine-tuned on.")
 
 
 class Receipt(Shape):
@@ -189,3 +211,15 @@ def body_of(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
         "application/x-ndjson": {"schema": {"type": "string"}},
     }
     return {"requestBody": {"required": True, "content": content}}
+
+
+CHALLENGER_BODY = {
+    "requestBody": {
+        "content": {
+            "application/json": {
+                "schema": ChallengerMessage.model_json_schema(),
+                "example": {"finetune": True},
+            }
+        }
+    }
+}

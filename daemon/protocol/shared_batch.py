@@ -6,7 +6,7 @@ from typing import Any
 
 from ...memory.ledger import Clock, Effects, Stamped
 from ..errors import RequestError
-from .event_batch import receipt_of, total_of, warnings_of
+from .event_batch import Traces, receipt_of, total_of, warnings_of
 from .parser import parse_each
 from .routing import Router
 
@@ -42,7 +42,7 @@ class SharedBatch:
     def receipt(
         self,
         failures: Mapping[int, RequestError | None],
-        unlearns_exactly: bool,
+        traces: Traces,
         effects: Mapping[str, list[Effects]] | None,
     ) -> dict[str, Any]:
         """Make the receipt. `failures` tells by row why a message was not written."""
@@ -53,7 +53,7 @@ class SharedBatch:
             for row, each in enumerate(self._results)
         ]
         summed = None if effects is None else chain(*effects.values())
-        receipt = receipt_of(results, self._warnings, unlearns_exactly, summed)
+        receipt = receipt_of(results, self._warnings, traces, summed)
         if effects is not None:
             receipt["models"] = {name: total_of(each) for name, each in effects.items()}
         return receipt | {"unmatched": self.unmatched}

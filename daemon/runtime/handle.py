@@ -17,6 +17,7 @@ from ..calls import Reply
 from ..errors import RequestError
 from ..model.model import Model
 from ..model.queries import QUERIES
+from ..protocol.event_batch import Traces
 from ..protocol.parser import Request
 from ..protocol.slices import slices
 from .awaited import AwaitedEvents
@@ -58,12 +59,9 @@ class ModelHandle(Job):
         self.name, self._model, self._shared = name, model, shared
         self.settings, self.metrics = model.settings, model.metrics
         self.parser, self.clock, self.has_reached = model.parser, model.clock, model.has_reached
-        self.encoder_description = model.encoder.description
-        self.unlearns_exactly = model.learner.unlearns_exactly
         self.first_offsets = model.ledger.offsets()
         self.is_catching_up = False  # it was added beside others, and has the topic still to learn
         self._tokens = self.settings.queue.batch_tokens
-        self._request_tokens = self._tokens // model.learner.request_cost
         self.requests: SliceQueue[Request] = SliceQueue(self.settings.queue.capacity)
         self._events: SliceQueue[Stamped] = SliceQueue(self.settings.queue.capacity)
         self.queries = QueryQueue(model.ledger.path)
@@ -71,6 +69,24 @@ class ModelHandle(Job):
         self._in_hand: list[Future[Any]] = []
         self.metrics.queue_depth.labels("requests").set_function(lambda: self.requests.depth)
         self.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)
+
+    @property
+    def traces(self) -> Traces:
+        return self._model.traces
+
+    @property
+    def encoder_identity(self) -> str:
+        return str(self._model.encoder.description["identity"])
+
+    @property
+    def key_sizes(self) -> dict[str, int]:
+        """Give the dimensions of each encoder that the model has or has had, by its identity."""
+        own = self._model.encoder.description
+        return self._model.generations.roster.key_sizes | {own["identity"]: own["dimensions"]}
+
+    @property
+    def _request_tokens(self) -> int:
+        return self._tokens // self._model.learner.request_cost
 
     def refusal(self) -> RequestError | None:
         """Say why it cannot answer. Half of a topic may hold what the other half erases."""
@@ -113,10 +129,17 @@ class ModelHandle(Job):
         return self._query(steps())
 
     def query(self, start: Callable[[Model], Steps[T]]) -> Future[T]:
-        """Run a generator, which changes nothing, in steps on the worker's thread."""
+        """Run a generator in steps on the worker's thread. After a promotion it starts again."""
 
         def steps() -> Steps[T]:
-            return (yield from start(self._model))
+            while True:
+                serving, running = self._model.serving, start(self._model)
+                try:
+                    while self._model.serving is serving:
+                        yield next(running)
+                except StopIteration as end:
+                    result: T = end.value
+                    return result
 
         return self._query(steps())
 

@@ -97,7 +97,7 @@ class QueryQueue(Job):
             future.set_result(end.value)
         except StateError as error:
             future.set_exception(RequestError("unavailable", str(error)))
-        except Exception as error:  # queries only read, so the model is still sound
+        except Exception as error:  # a query that fails leaves the model as it was
             future.set_exception(error)
         else:
             self.waiting.append((steps, future))

@@ -19,15 +19,27 @@ class Scheduler:
     """
 
     def __init__(self, models: Iterable[Model]) -> None:
-        self._owners = {job: model for model in models for job in model.jobs}
-        self._queue = list(self._owners)  # the one that has waited longest is first
+        self._generations = {model: model.serving for model in models}  # whose jobs are listed
+        self._listed = {job: model for model in self._generations for job in model.jobs}
+        self._queue = list(self._listed)  # the one that has waited longest is first
         self._background_at = 0.0  # when background jobs have earned their next step
-        self._served_at = dict.fromkeys(self._owners.values(), 0.0)  # by a background step
+        self._served_at = dict.fromkeys(self._generations, 0.0)  # by a background step
         self._last: Priority | None = None
 
     def add(self, model: Model, *jobs: Job) -> None:
-        self._owners |= dict.fromkeys(jobs, model)
+        self._listed |= dict.fromkeys(jobs, model)
         self._queue[:0] = jobs
+
+    @property
+    def _owners(self) -> dict[Job, Model]:
+        """Give each job's model. A promotion changes the jobs."""
+        for model, listed in self._generations.items():
+            if model.serving is not listed:
+                self._generations[model] = model.serving
+                kept = {job: owner for job, owner in self._listed.items() if job not in listed.jobs}
+                self._listed = kept | dict.fromkeys(model.serving.jobs, model)
+                self._queue = [job for job in self._queue if job in kept] + model.serving.jobs
+        return self._listed
 
     @property
     def due(self) -> bool:
@@ -35,7 +47,7 @@ class Scheduler:
 
     def step(self, callers_wait: bool = False) -> None:
         """Take one step of the job whose turn it is, if any is due."""
-        self.run_timers()
+        self.run_timers()  # which also brings the queue up to date
         due = [job for job in self._queue if job.priority < Priority.TIMER and job.due]
         foreground = [job for job in due if job.priority is Priority.FOREGROUND]
         background = [job for job in due if job not in foreground]
@@ -43,8 +55,8 @@ class Scheduler:
         # Background steps catch up on their share in a row, unless callers wait behind them.
         gives_way = callers_wait and foreground and self._last in _SHARES
         if background and (not busy or (started >= self._background_at and not gives_way)):
-            job = min(background, key=lambda j: (self._served_at[self._owners[j]], -j.priority))
-            self._served_at[self._owners[job]] = started
+            job = min(background, key=lambda j: (self._served_at[self._listed[j]], -j.priority))
+            self._served_at[self._listed[job]] = started
             share = _SHARES[self._run(job)]
             since = max(self._background_at, started - _CREDIT_SECONDS) if busy else started
             self._background_at = since + (time.monotonic() - started) / share
@@ -54,7 +66,7 @@ class Scheduler:
     def run_timers(self) -> None:
         for job in self._owners:
             if job.priority is Priority.TIMER and job.due:
-                with ledger_errors(self._owners[job].ledger.path):
+                with ledger_errors(self._listed[job].ledger.path):
                     job.step()
 
     def finish(self, need: Need) -> None:
@@ -66,7 +78,7 @@ class Scheduler:
     def _run(self, job: Job) -> Priority:
         self._queue.append(self._queue.pop(self._queue.index(job)))
         self._last = job.priority
-        model = self._owners[job]
+        model = self._listed[job]
         timer = model.metrics.time(job.stage) if job.stage else nullcontext()
         with ledger_errors(model.ledger.path), timer:
             job.step()

@@ -20,6 +20,7 @@ from .capacity import LedgerSettings, MemorySettings, QueueSettings
 from .capacity import MetricSettings as MetricSettings
 from .encoder import EncoderSettings as EncoderSettings
 from .fields import FieldSettings as FieldSettings
+from .finetune import FinetuneSettings as FinetuneSettings
 from .kafka import KafkaSettings as KafkaSettings
 from .learner import LearnerSettings as LearnerSettings
 from .models import read_match, with_top_level
@@ -27,6 +28,7 @@ from .section import Seconds
 from .section import Section as Section
 
 _COSTLY_LABELS = 1000
+_TUNABLE = ("text", "image")
 _STATE_DIR = Path("everlearn-state")
 
 
@@ -76,6 +78,7 @@ class Settings(Section):
     task: Literal["classify", "tag", "qa"] = "classify"
     encoder: EncoderSettings = EncoderSettings()
     learner: LearnerSettings = LearnerSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
     memory: MemorySettings = MemorySettings()
     ledger: LedgerSettings = LedgerSettings()
     fields: FieldSettings = FieldSettings()
@@ -97,6 +100,12 @@ class Settings(Section):
             names = ", ".join(self.models) or "none"
             raise SettingsError(f"There is no model {name[:80]!r}. The settings name {names}.")
         return self.models[name]
+
+    def check_tunable(self) -> None:
+        if self.encoder.kind not in _TUNABLE:
+            raise SettingsError(
+                f"The {self.encoder.kind} encoder cannot be fine-tuned, only text and image ones."
+            )
 
     @model_validator(mode="before")
     @classmethod
@@ -149,6 +158,8 @@ class Settings(Section):
             raise ValueError(f"the learner {self.learner.kind} cannot do the task tag; use ridge")
         if self.learner.target_precision and self.learner.kind not in ("ridge", "knn"):
             raise ValueError("learner.target_precision needs the learner ridge or knn")
+        if self.finetune.every and self.encoder.kind not in _TUNABLE:
+            raise ValueError("finetune.every needs the text or the image encoder")
         if self.learner.fine_tunes and self.encoder.kind not in ("text", "question"):
             raise ValueError(f"the learner {self.learner.kind} needs the text encoder")
         if self.task == "qa":

@@ -64,7 +64,7 @@ def load_settings(config: Path | None = None, overrides: Mapping[str, Any] = {})
         problems = error.errors()
         # A fault at the top level is repeated in every model that inherits it.
         own = [each for each in problems if each["loc"][:1] != ("models",)]
-        raise SettingsError("\n".join(map(_explain, own or problems))) from None
+        raise SettingsError("\n".join(map(explain, own or problems))) from None
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,7 +103,7 @@ def _nearest(name: str) -> str | None:
     return next((prefix + each for each in difflib.get_close_matches(leaf, leaves, 1, 0.7)), None)
 
 
-def _explain(problem: ErrorDetails) -> str:
+def explain(problem: ErrorDetails) -> str:
     name = ".".join(part for part in problem["loc"] if isinstance(part, str))
     if problem["type"] == "extra_forbidden":
         own = re.sub(r"^models\.[^.]+\.", "", name)

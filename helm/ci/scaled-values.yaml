@@ -29,6 +29,9 @@ encoders:
     enabled: true
     minReplicas: 2
     maxReplicas: 8
+finetune:
+  enabled: true
+  existingClaim: everlearn-tuned
 monitoring:
   serviceMonitor: {enabled: true}
   alerts: {enabled: true}

@@ -1,8 +1,8 @@
-{{/* What all containers share. Takes the root and a role: `replica` or `encoder`. */}}
+{{/* What all containers share. Takes the root and a role: `replica`, `encoder` or `finetune`. */}}
 {{- define "everlearn.container" -}}
 {{- $values := .root.Values -}}
 {{- $worker := eq .role "encoder" -}}
-{{- $own := $worker | ternary $values.encoders $values.replicas -}}
+{{- $own := get (dict "replica" $values.replicas "encoder" $values.encoders "finetune" $values.finetune) .role -}}
 {{- $resources := deepCopy $own.resources -}}
 {{- $tag := $values.image.tag | default .root.Chart.AppVersion -}}
 {{- if $own.gpus -}}
@@ -42,6 +42,11 @@ env:
   {{- end }}
   {{- end }}
   {{- end }}
+  {{- if eq .role "finetune" }}
+  - name: JOB_NAME
+    valueFrom:
+      fieldRef: {fieldPath: "metadata.labels['job-name']"}
+  {{- end }}
   {{- with $values.extraEnv }}{{ toYaml . | nindent 2 }}{{ end }}
 volumeMounts:
   - {name: data, mountPath: /data}
@@ -55,6 +60,9 @@ volumeMounts:
   {{- end }}
   {{- if $values.kafka.clientCertificate.existingSecret }}
   - {name: kafka-client, mountPath: /etc/kafka/client, readOnly: true}
+  {{- end }}
+  {{- if ($values.finetune).existingClaim }}
+  - {name: tuned, mountPath: /tuned, readOnly: {{ ne .role "finetune" }}}
   {{- end }}
   {{- with $values.extraVolumeMounts }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end -}}

@@ -1,8 +1,8 @@
-{{/* The pod of a replica or an encode worker. Takes the root and a role: `replica` or `encoder`. */}}
+{{/* A pod. Takes the root and a role: `replica`, `encoder` or `finetune`. */}}
 {{- define "everlearn.pod" -}}
 {{- $values := .root.Values -}}
 {{- $worker := eq .role "encoder" -}}
-{{- $own := $worker | ternary $values.encoders $values.replicas -}}
+{{- $own := get (dict "replica" $values.replicas "encoder" $values.encoders "finetune" $values.finetune) .role -}}
 metadata:
   labels:
     {{- include "everlearn.labels" .root | nindent 4 }}
@@ -72,8 +72,18 @@ spec:
   {{- end }}
   containers:
     - name: everlearn
-      args: [{{ $worker | ternary "encode" "serve" }}]
       {{- include "everlearn.container" . | nindent 6 }}
+      {{- if eq .role "finetune" }}
+      args:
+        - finetune
+        - /tuned/$(JOB_NAME)
+        - --url=http://{{ include "everlearn.name" .root }}:{{ $values.service.port }}
+        {{- with $own.modelName }}
+        - {{ printf "--model-name=%s" . | quote }}
+        {{- end }}
+  restartPolicy: Never
+      {{- else }}
+      args: [{{ $worker | ternary "encode" "serve" }}]
       ports:
         - {name: http, containerPort: 8080}
       startupProbe:
@@ -90,7 +100,8 @@ spec:
         httpGet: {path: /readyz, port: http}
         periodSeconds: 5
         timeoutSeconds: 5
-      {{- if not $worker }}
+      {{- end }}
+      {{- if eq .role "replica" }}
       lifecycle:
         # The Service goes on sending requests for a moment after a pod is told to stop.
         preStop:
@@ -103,9 +114,14 @@ spec:
         items:
           - {key: {{ .role }}.toml, path: everlearn.toml}
     - {name: tmp, emptyDir: {}}
-    {{- if $worker }}
+    {{- if ne .role "replica" }}
     - {name: data, emptyDir: {}}
-    {{- else if $values.auth.modelTokens }}
+    {{- end }}
+    {{- with ($values.finetune).existingClaim }}
+    - name: tuned
+      persistentVolumeClaim: {claimName: {{ . | quote }}}
+    {{- end }}
+    {{- if and $values.auth.modelTokens (not $worker) }}
     - name: model-tokens
       projected:
         sources:

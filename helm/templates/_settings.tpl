@@ -1,8 +1,8 @@
-{{/* The settings file. Takes the root and a role: `replica` or `encoder`. */}}
+{{/* The settings file. Takes the root and a role: `replica`, `encoder` or `finetune`. */}}
 {{- define "everlearn.settings" -}}
 {{- $values := .root.Values -}}
 {{- $worker := eq .role "encoder" -}}
-{{- $own := $worker | ternary $values.encoders $values.replicas -}}
+{{- $own := get (dict "replica" $values.replicas "encoder" $values.encoders "finetune" $values.finetune) .role -}}
 {{- $settings := deepCopy $values.settings -}}
 {{- $kafka := $settings.kafka | default dict -}}
 
@@ -45,6 +45,9 @@
 {{- end -}}
 {{- if and .Values.encoders.enabled (not (and $kafka.bootstrap_servers $kafka.encoded_topic)) -}}
 {{- fail "Encode workers need settings.kafka.bootstrap_servers and settings.kafka.encoded_topic." -}}
+{{- end -}}
+{{- if and (.Values.finetune).enabled (not .Values.finetune.existingClaim) -}}
+{{- fail "The fine-tuning job needs finetune.existingClaim, a volume that all pods can mount." -}}
 {{- end -}}
 {{- if and .Values.auth.allowAnonymous .Values.auth.modelTokens -}}
 {{- fail "With auth.modelTokens, backups and metrics need the daemon's own token. Unset auth.allowAnonymous." -}}

@@ -12,3 +12,7 @@ data:
   encoder.toml: |
     {{- include "everlearn.settings" (dict "root" . "role" "encoder") | trim | nindent 4 }}
   {{- end }}
+  {{- if (.Values.finetune).enabled }}
+  finetune.toml: |
+    {{- include "everlearn.settings" (dict "root" . "role" "finetune") | trim | nindent 4 }}
+  {{- end }}

@@ -19,6 +19,7 @@ from .state_folder import (
     BACKUP_DRAFT,
     LEDGER,
     MANIFEST,
+    WEIGHTS,
     StateFolder,
     has_state,
     read_encoder,
@@ -27,7 +28,11 @@ from .state_folder import (
 
 _SUMS = "SHA256SUMS"
 _CHECKPOINTS = "checkpoint-*.safetensors"
-_MEMBER = re.compile(r"manifest\.json|ledger\.sqlite|checkpoint-[\w+.-]{1,64}\.safetensors", re.A)
+_MEMBER = re.compile(
+    r"manifest\.json|ledger\.sqlite|checkpoint-[\w+.-]{1,64}\.safetensors"
+    rf"|{WEIGHTS}\d{{1,9}}(/\w[\w.-]{{0,63}}){{1,2}}",
+    re.A,
+)
 _OF_A_MODEL = re.compile(r"(?:models/([a-z0-9][a-z0-9_-]{0,62})/)?(.*)", re.S)
 _MOST_SUMS_BYTES = 2**24
 _CHUNK_BYTES = 2**20
@@ -45,9 +50,13 @@ class Backup:
                 # Checkpoints are replaced, never changed: one that is open now is not ahead of
                 # the ledger as it is copied next.
                 self.files[MANIFEST] = opened.enter_context((folder / MANIFEST).open("rb"))
-                for path in sorted(folder.glob(_CHECKPOINTS)):
-                    with suppress(FileNotFoundError):  # an erasure has just deleted it
-                        self.files[path.name] = opened.enter_context(path.open("rb"))
+                for path in sorted([*folder.glob(_CHECKPOINTS), *folder.glob(f"{WEIGHTS}*/**/*")]):
+                    if (
+                        _MEMBER.fullmatch(name := path.relative_to(folder).as_posix())
+                        and path.is_file()
+                    ):
+                        with suppress(FileNotFoundError):  # an erasure has just deleted it
+                            self.files[name] = opened.enter_context(path.open("rb"))
                 with scrub.held(), closing(sqlite3.connect(folder / LEDGER, timeout=60)) as db:
                     db.execute("PRAGMA synchronous = OFF")  # the copy is only there to be read
                     # Only living rows are copied, so nothing that awaits a scrub is.
@@ -161,6 +170,8 @@ def _unpack(chunks: Iterable[bytes], folders: Mapping[str, Path]) -> list[str]:
                     listed = {line[66:]: line[:64] for line in lines}
                     continue
                 digest, folder, models[model] = hashlib.sha256(), folders.get(model), None
+                if folder:
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("wb") if folder else nullcontext() as file:
                     while chunk := content.read(_CHUNK_BYTES):
                         digest.update(chunk)

@@ -36,6 +36,17 @@ def read_checkpoint(path: Path) -> tuple[Tensors, dict[str, Any]]:
     return tensors, orjson.loads(header["facts"])
 
 
+def discard_checkpoint(path: Path) -> None:
+    """Delete the file, or raise, since an erasure matters more than a quick restart."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise StateError(
+            f"{path} may hold traces of erased examples, and cannot be removed: {error}."
+            " Remove it, and start again."
+        ) from error
+
+
 def _checksum(tensors: Tensors, text: str) -> str:
     digest = hashlib.sha256(text.encode())
     for name, tensor in sorted(tensors.items()):

@@ -59,6 +59,10 @@ class Scrub(Job):
     def blocks_writes(self) -> bool:
         return self._running is not None
 
+    @property
+    def is_rewriting(self) -> bool:
+        return self.running_since < math.inf
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keep a scrub from starting, as it would fail while another thread reads the ledger."""

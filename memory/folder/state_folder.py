@@ -1,7 +1,9 @@
 """The state folder: its lock, its format version, and the record of which encoder filled it."""
 
 import os
+import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,14 @@ FORMAT = 2
 LEDGER = "ledger.sqlite"
 MANIFEST = "manifest.json"
 BACKUP_DRAFT = "backup.part"
+WEIGHTS = "encoder-"  # with a generation's number, the folder of its fine-tuned model
 
 _RESTORED = "restore.done"  # a whole, checked backup whose files have yet to be moved up
 _CHECKPOINT_DRAFTS = "checkpoint-*.part"
 _UNFINISHED = "ledger.pending"  # from before a new folder's manifest until it has a ledger
+_CHECKPOINT = re.compile(r"checkpoint-(?:(\d+)\.)?(.+)\.safetensors")
 _PAGE_BYTES = 4096
+_SPARE_BYTES = 128 * 2**20  # of the disk, that are left for the ledger to grow into
 
 
 def write_durably(path: Path, content: bytes) -> None:
@@ -42,6 +47,26 @@ def sync_folder(path: Path) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def check_room(folder: Path, needed: int, what: str) -> None:
+    if (free := shutil.disk_usage(folder).free) < needed + _SPARE_BYTES:
+        raise StateError(
+            f"There is no room on the disk. {what} would take {needed / 1e6:,.0f} MB more, beside"
+            f" {_SPARE_BYTES / 1e6:,.0f} MB that are kept spare, and {folder} has {free / 1e6:,.0f}"
+            " MB free."
+        )
+
+
+def checkpoint_path(folder: Path, generation: int, name: str) -> Path:
+    return folder / f"checkpoint-{f'{generation}.' if generation else ''}{name}.safetensors"
+
+
+def checkpoints_in(folder: Path) -> Iterator[tuple[Path, int, str]]:
+    """Give each checkpoint with its generation and its name."""
+    for path in sorted(folder.iterdir()):
+        if found := _CHECKPOINT.fullmatch(path.name):
+            yield path, int(found[1] or 0), found[2]
 
 
 def has_state(path: Path) -> bool:
@@ -97,6 +122,8 @@ class StateFolder:
         try:
             self._recover()
             self.encoder = read_encoder(path)
+            manifest = orjson.loads(self._manifest.read_bytes()) if self.encoder else {}
+            self.generations: dict[str, Any] | None = manifest.get("generations")
             if self.encoder is not None and not (path / _UNFINISHED).exists():
                 self._check_ledger()
         except BaseException:
@@ -106,17 +133,21 @@ class StateFolder:
     def close(self) -> None:
         self._lock.release()
 
-    def bind(self, encoder: dict[str, Any]) -> None:
-        """Record the encoder of a new folder, or check it against the recorded one."""
-        if self.encoder is not None and not same_keys(self.encoder, encoder):
+    def check(self, recorded: dict[str, Any] | None, encoder: dict[str, Any]) -> None:
+        """Refuse an encoder that is not the one that made the keys."""
+        if recorded is not None and not same_keys(recorded, encoder):
             raise StateError(
-                f"The keys in {self.path} came from another encoder ({_describe(self.encoder)})"
+                f"The keys in {self.path} came from another encoder ({_describe(recorded)})"
                 f" than the one that is set ({_describe(encoder)}), and the two cannot be mixed."
                 " Set the first one again, use a new EVERLEARN_STATE_DIR, or move the examples to"
-                " this encoder with `everlearn rebuild`."
+                " this encoder with `everlearn challenger start` or `everlearn rebuild`."
             )
+
+    def record(self, encoder: dict[str, Any], generations: dict[str, Any] | None = None) -> None:
+        """Write the manifest: the serving encoder, and the generations once there have been two."""
         # The manifest comes before the ledger's migration, so an older release never sees that.
         manifest = {"format": FORMAT, "encoder": encoder}
+        manifest |= {"generations": generations} if generations else {}
         if self.encoder is None or orjson.loads(self._manifest.read_bytes()) != manifest:
             try:
                 if not self.ledger_path.exists():
@@ -124,7 +155,7 @@ class StateFolder:
                 write_durably(self._manifest, orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
             except OSError as error:
                 raise StateError(f"{self._manifest} cannot be written: {error}.") from error
-            self.encoder = encoder
+            self.encoder, self.generations = encoder, generations
 
     def expect_ledger(self) -> None:
         """Note that the folder has its ledger. From now on, it is refused without one."""

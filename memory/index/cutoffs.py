@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..ledger import NO_CUTOFF, Ledger, Stored
+from ..ledger import NO_CUTOFF, KeyStore, Ledger, Stored
 
 
 class Move(NamedTuple):
@@ -11,11 +11,11 @@ class Move(NamedTuple):
     joining: list[Stored]
 
 
-def move_cutoff(ledger: Ledger, label: str, cutoff: int, surplus: int) -> Move:
+def move_cutoff(ledger: Ledger, store: KeyStore, label: str, cutoff: int, surplus: int) -> Move:
     """Move a cutoff so that `surplus` fewer examples are below it; more, if that is negative."""
     if surplus > 0:
         last = ledger.last_before(label, cutoff, surplus)
         return Move(last[-1][1], [number for number, _ in last], [])
-    following = ledger.next_from(label, cutoff, 1 - surplus)
+    following = ledger.next_from(store, label, cutoff, 1 - surplus)
     more = len(following) > -surplus
     return Move(following[-1].priority if more else NO_CUTOFF, [], following[:-surplus])

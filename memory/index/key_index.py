@@ -175,12 +175,17 @@ class KeyIndex:
         draft.probes = self.probes
         self.__dict__ = draft.__dict__
 
-    def lowest(self, count: int, by_class: NDArray[np.float64] | None = None) -> Ints:
+    def lowest(
+        self, count: int, by_class: NDArray[np.float64] | None = None, without: Ints | None = None
+    ) -> Ints:
         """Give numbers of the examples of lowest priority: a sample fixed by what is held.
 
-        `by_class` scales each class's priorities, so that a lower one is drawn more often.
+        `by_class` scales each class's priorities, so that a lower one is drawn more often. The
+        priorities in `without` are passed over.
         """
         slots = self._alive()
+        if without is not None and len(without):
+            slots = slots[~np.isin(self._rows["priority"][slots], without)]
         ranks = self._rows["priority"][slots]
         if by_class is not None:
             ranks = ranks * by_class[self._rows["class"][slots]]

@@ -1,12 +1,12 @@
 """The memory: a bounded share of the ledger's labelled examples, ready for search."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..keys import Ints, Keys
-from ..ledger import NO_CUTOFF, Ledger, Record, Stored, StoredColumns
+from ..ledger import NO_CUTOFF, KeyStore, Ledger, Record, Stored, StoredColumns
 from .cutoffs import move_cutoff
 from .key_index import Examples, KeyIndex
 from .labels import Labels
@@ -34,16 +34,20 @@ class Memory:
         decode: Callable[[bytes], Any],
         dimensions: int,
         gpu: int | None,
+        store: KeyStore,
+        trained: Collection[int],
         capacity: int,
         write_probability: float,
         unlabeled_capacity: int = 0,
         view_dimensions: int = 0,
     ) -> None:
-        self.ledger = ledger
+        self.ledger, self.store = ledger, store
+        # The priorities of the examples that the encoder was fine-tuned on. They look too easy.
+        self.trained: Ints = np.fromiter(trained, np.int64)
         self.dimensions, self.view_dimensions = dimensions, view_dimensions
         self.labels = Labels()
         self.index, unlabeled = (KeyIndex(dimensions, gpu, view_dimensions) for _ in range(2))
-        self.pool = Pool(ledger, unlabeled, unlabeled_capacity, self._arrays)
+        self.pool = Pool(ledger, store, unlabeled, unlabeled_capacity, self._arrays)
         self._decode = decode
         self._capacity = capacity
         self._write_probability = write_probability
@@ -51,7 +55,7 @@ class Memory:
         self._held: Ints = np.zeros(0, np.int64)
         self._cutoffs: Ints = np.zeros(0, np.int64)
 
-    def load(self) -> Iterator[Examples]:
+    def load(self, rows: int) -> Iterator[Examples]:
         """Fill the memory from the ledger, yielding every labelled example on the way."""
         counts = self.ledger.label_counts()
         self._classes_of(list(counts))
@@ -59,7 +63,7 @@ class Memory:
         for number, quota in enumerate(self._quotas().tolist()):
             if quota < self.labels.counts[number]:
                 self._cutoffs[number] = self.ledger.priority_at(self.labels.names[number], quota)
-        for examples in map(self._arrays, self.ledger.labeled()):
+        for examples in map(self._arrays, self.ledger.labeled(self.store, rows)):
             self._admit(examples)
             yield examples
 
@@ -97,6 +101,10 @@ class Memory:
         }
         return [found[number] for number in numbers]
 
+    def unseen(self, count: int) -> Ints:
+        """Give the numbers of a fixed sample of examples that the encoder was not trained on."""
+        return self.index.lowest(count, without=self.trained)
+
     def sample(self, count: int, generator: np.random.RandomState, position: int) -> Ints:
         """Draw uniformly, for replay, from the held examples that had come by a position."""
         numbers = self.index.numbers()
@@ -128,7 +136,7 @@ class Memory:
 
     def _resize(self, number: int, surplus: int) -> None:
         label, cutoff = self.labels.names[number], int(self._cutoffs[number])
-        move = move_cutoff(self.ledger, label, cutoff, surplus)
+        move = move_cutoff(self.ledger, self.store, label, cutoff, surplus)
         self._cutoffs[number] = move.cutoff
         self._evict(move.leaving)
         self._admit(self.examples(move.joining))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from ..keys import Key
 from .records import Kind, Stored
 from .stamps import Stamp
 
@@ -39,4 +40,7 @@ class Changes:
     expired: list[Kind] = field(default_factory=list)
     overwritten: int = 0  # labels that an event replaced with another, or took off
     erased: bool = False  # whether it had a `forget`, or a step of one
+    erased_priorities: list[int] = field(default_factory=list)  # of the ids that those reached
+    # By store that stands by, and by number: the keys of the inputs that went or changed.
+    displaced: dict[int, dict[int, Key]] = field(default_factory=dict)
     is_unfinished: bool = False  # whether a bulk change or a limit has more to do

@@ -107,7 +107,7 @@ class Drafts:
         self._ledger.write(kept, new)
         self._unwritten.clear()
 
-    def write_inputs(self) -> None:
+    def write_inputs(self, changes: Changes) -> None:
         """Encode last, and only the inputs that are new and are still there."""
         new, gone = [], []
         for draft in self._drafts.values():
@@ -118,6 +118,7 @@ class Drafts:
                 gone.append(record.number)
             elif draft.input is not None:
                 new.append((record, draft.input))
+        changes.displaced = self._ledger.displace_keys([*gone, *(r.number for r, _ in new)])
         self._ledger.delete_inputs(gone)
         if new:
             keys = self._encode([value for _, value in new]).split()

@@ -19,6 +19,7 @@ class Input:
     key: Key | None = None  # from an encode worker; `value` is then not read
     features: bytes = b""  # a JSON object, which the digest covers
     warning: str | None = None  # for its sender, of a part that was ignored
+    encoder: str | None = None  # the identity of the one that made `key`
 
 
 @dataclass(slots=True)

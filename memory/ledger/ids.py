@@ -33,6 +33,12 @@ class Ids:
         numbers = self._numbers[self._places(priorities.values())]
         return [*recent, *numbers[numbers != _GONE].tolist()]
 
+    def among(self, priorities: Iterable[int]) -> set[int]:
+        """Give those of these priorities that a row has."""
+        places = self._places(wanted := set(priorities))
+        older = self._priorities[places][self._numbers[places] != _GONE].tolist()
+        return wanted.intersection([*older, *(each for each, _ in self._recent.values())])
+
     def add(self, rows: Mapping[str, tuple[int, int]]) -> None:
         """Add the priority and the number of ids that have no row yet."""
         self._recent.update(rows)

@@ -21,6 +21,7 @@ from ..keys import Key
 from .bulk import BulkChange, BulkChanges, stamps_in
 from .history import History
 from .ids import Ids
+from .key_store import NO_KEY, KeyStore
 from .records import NEVER, NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
 from .rules import Rules, Window
 from .schema import ADDED_COLUMNS, INDEXES, TABLES
@@ -38,15 +39,14 @@ _columns_of = attrgetter(*_COLUMNS)
 _BOUND_AS: dict[str, type] = {name: bytearray for name in _COLUMNS if name.endswith("stamp")}
 _BOUND_AS |= dict.fromkeys(("remembered", "confirmed", "kind"), int)
 _KEY = "unit, norm, views"
-_RECORDS = f"SELECT {', '.join(_FIELDS)}, {_KEY} FROM examples LEFT JOIN inputs USING (number)"
-_JOINED = "FROM examples JOIN inputs USING (number)"
-_STORED = f"SELECT number, ifnull(label, ''), priority, {_KEY}, answer {_JOINED}"
+_RECORDS = f"SELECT {', '.join(_FIELDS)}, {_KEY} FROM examples LEFT JOIN {{}} USING (number)"
+_JOINED = "FROM examples JOIN {} USING (number)"  # with a key store's table, or the inputs
+_STORED = f"number, ifnull(label, ''), priority, {_KEY}, answer {_JOINED}"
 _NEXT = "number > ? ORDER BY number LIMIT ?"
 # The rows of a label, and those whose tags may include it. `_bearing` gives the values.
 _BEARS = "(+label IS ? OR unicode(label) = unicode(?) AND instr(label, ?))"
 _STAMPS = ("input_stamp", "label_stamp", "subject_stamp", "served_stamp")
 _ROWS = 128
-_SCANNED_ROWS = 2048
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -73,6 +73,7 @@ class Ledger:
                 "INSERT OR IGNORE INTO meta VALUES ('salt', ?)", [secrets.token_bytes(16)]
             )
             self._salt: bytes = self._meta("salt")
+            self.serving_store = KeyStore(self._db, 0)  # whose keys the records have
             self._load()
             self._db.execute(
                 "INSERT OR IGNORE INTO meta VALUES ('history_since', ?)", [self.history.since]
@@ -94,6 +95,7 @@ class Ledger:
         self.counts = {kind: int((table[:, 0] == kind).sum()) for kind in Kind}
         self._ids = Ids(table[:, 1:])
         self._indexes: set[str] = set()
+        self._stores = KeyStore.tables_in(self._db)
         self.has_had_features = bool(self._meta("features"))
         # No event that it has taken has a later time. A ledger may lack the counter.
         self.latest: int = self._meta("latest") or self._find_latest()
@@ -184,6 +186,12 @@ class Ledger:
         rows = self._among("SELECT hash, time FROM markers", "hash", list(hashes))
         return {hashes[digest]: time for digest, time in rows}
 
+    def erased_among(self, priorities: Iterable[int], since: int) -> set[int]:
+        """Give the priorities of those of these examples that were erased after they were read."""
+        times = {int(p): t for p, t in self.erased_until("priority", map(str, priorities)).items()}
+        stored = self._ids.among(times)
+        return {each for each, time in times.items() if time >= since or each not in stored}
+
     def mark_erased(self, field: str, value: str, until: int) -> None:
         self._has_markers = True
         self._db.execute(
@@ -221,8 +229,42 @@ class Ledger:
             self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers.values()))
             self._ids.remove(numbers)
 
+    @property
+    def has_had_stores(self) -> bool:
+        """Say whether there has been more than one key store, so that any may lack keys."""
+        return bool(self._meta("stores"))
+
+    def open_store(self, number: int) -> KeyStore:
+        store = KeyStore(self._db, number)
+        if number and number not in self._stores:
+            with self.transaction():
+                store.create()
+                self.set_counters(stores=1)
+            self._stores[number] = store
+        return store
+
+    def keep_stores(self, numbers: set[int]) -> None:
+        """Drop the other key stores. The keys of store 0 stay until their inputs go."""
+        for number in self._stores.keys() - numbers:
+            with self.transaction():
+                self._db.execute(f"DROP TABLE {self._stores[number].table}")
+            del self._stores[number]
+
+    def displace_keys(self, numbers: Sequence[int]) -> dict[int, dict[int, Key]]:
+        """Take out the keys of inputs that go or change. Give those of the stores that stand by."""
+        if not (numbers and self._stores):
+            return {}
+        stores = {0: KeyStore(self._db, 0), **self._stores}
+        keys = {n: s.get(numbers) for n, s in stores.items() if n != self.serving_store.number}
+        for store in self._stores.values():
+            store.delete(numbers)
+        return keys
+
     def write_inputs(self, inputs: Sequence[tuple[int, Key, bytes, bytes]]) -> None:
-        """Write each example's number, key, payload and features."""
+        """Write each example's number, key in the serving store, payload and features."""
+        if self.serving_store.number:
+            self.serving_store.put({number: key for number, key, _, _ in inputs})
+            inputs = [(number, NO_KEY, data, features) for number, _, data, features in inputs]
         rows: list[tuple[Any, ...]] = [(n, key.unit, key.norm, data) for n, key, data, _ in inputs]
         columns = "number, unit, norm, payload"
         if any(key.views or features for _, key, _, features in inputs):  # else spare the binding
@@ -242,7 +284,8 @@ class Ledger:
             yield from self._db.execute(f"{query} WHERE {column} IN ({marks})", chunk).fetchall()
 
     def _where(self, condition: str, *values: Any) -> list[Record]:
-        return _records(self._db.execute(f"{_RECORDS} WHERE {condition}", values))
+        query = _RECORDS.format(self.serving_store.table)
+        return _records(self._db.execute(f"{query} WHERE {condition}", values))
 
     def by_id(self, example_id: str) -> Record | None:
         return next(iter(self.by_ids({example_id: priority_of(example_id)})), None)
@@ -251,7 +294,7 @@ class Ledger:
         return [r for r in self.by_number(self._ids.find(priorities)) if r.id in priorities]
 
     def by_number(self, numbers: Sequence[int]) -> list[Record]:
-        return _records(self._among(_RECORDS, "number", numbers))
+        return _records(self._among(_RECORDS.format(self.serving_store.table), "number", numbers))
 
     def next_of(self, change: BulkChange, count: int) -> tuple[list[Record], int | None]:
         """Give a bulk change's next records, and the number reached; or None at the end."""
@@ -324,25 +367,28 @@ class Ledger:
 
     def contents(self, numbers: Sequence[int]) -> Iterator[tuple[int, bytes, str, str | None]]:
         """Give each example's number, payload, label and answer."""
-        query = f"SELECT number, payload, ifnull(label, ''), answer {_JOINED}"
+        query = f"SELECT number, payload, ifnull(label, ''), answer {_JOINED.format('inputs')}"
         return self._among(query, "number", numbers)
 
     def label_counts(self) -> dict[str, int]:
         rows = self._db.execute("SELECT label FROM examples WHERE kind = ?", [Kind.LABELED])
         return dict(sorted(Counter(chain.from_iterable(rows)).items()))
 
-    def labeled(self) -> Iterator[StoredColumns]:
-        return self._scan("+kind = ?", Kind.LABELED)
+    def labeled(self, store: KeyStore, rows: int) -> Iterator[StoredColumns]:
+        return self._scan(store, rows, "+kind = ?", Kind.LABELED)
 
-    def unlabeled(self, below: int) -> Iterator[StoredColumns]:
+    def unlabeled(self, store: KeyStore, rows: int, below: int) -> Iterator[StoredColumns]:
         """Scan the unlabelled examples of a priority below a bound."""
-        return self._scan("kind = ? AND +priority < ?", Kind.UNLABELED, below)
+        return self._scan(store, rows, "+kind = ? AND +priority < ?", Kind.UNLABELED, below)
 
-    def _scan(self, condition: str, *values: Any) -> Iterator[StoredColumns]:
+    def _scan(
+        self, store: KeyStore, rows: int, condition: str, *values: Any
+    ) -> Iterator[StoredColumns]:
         # A plus keeps SQLite off an index, so that it reads the file in order.
-        rows = self._db.execute(f"{_STORED} WHERE {condition}", values)
-        while chunk := rows.fetchmany(_SCANNED_ROWS):
+        query, after = f"SELECT {_STORED.format(store.table)} WHERE {condition} AND {_NEXT}", 0
+        while chunk := self._db.execute(query, [*values, after, rows]).fetchall():
             yield StoredColumns(*list(zip(*chunk, strict=True))[:-1])
+            after = chunk[-1][0]
 
     def count_after(self, position: int, most: int, unlabeled: bool = False) -> int:
         """Say how many labelled examples have changed since a position, up to `most`.
@@ -354,11 +400,11 @@ class Ledger:
         return int(self._db.execute(query, [position, most]).fetchone()[0])
 
     def changed_after(
-        self, position: int, count: int, unlabeled: bool = False
+        self, store: KeyStore, position: int, count: int, unlabeled: bool = False
     ) -> tuple[list[Stored], int]:
         """Give the next examples in the order of their changes, and the position reached."""
         changed = self._after(unlabeled)
-        query = f"SELECT position, {_STORED.removeprefix('SELECT')} WHERE {changed}"
+        query = f"SELECT position, {_STORED.format(store.table)} WHERE {changed}"
         rows = self._db.execute(f"{query} ORDER BY position LIMIT ?", [position, count]).fetchall()
         return _stored(row[1:] for row in rows), rows[-1][0] if rows else position
 
@@ -367,9 +413,10 @@ class Ledger:
         query = f"SELECT priority FROM examples WHERE {self._of(label)} ORDER BY 1 LIMIT 1 OFFSET ?"
         return int(self._db.execute(query, [label or None, rank]).fetchone()[0])
 
-    def next_from(self, label: str, priority: int, count: int) -> list[Stored]:
+    def next_from(self, store: KeyStore, label: str, priority: int, count: int) -> list[Stored]:
         """Give a label's examples from a priority upwards."""
-        query = f"{_STORED} WHERE {self._of(label)} AND priority >= ? ORDER BY priority LIMIT ?"
+        wanted = f"{self._of(label)} AND priority >= ? ORDER BY priority LIMIT ?"
+        query = f"SELECT {_STORED.format(store.table)} WHERE {wanted}"
         return _stored(self._db.execute(query, [label or None, priority, count]))
 
     def last_before(self, label: str, priority: int, count: int) -> list[tuple[int, int]]:

@@ -45,8 +45,15 @@ class Merge:
     before a bulk change has reached it is first brought up to date, so the result is the same.
     """
 
-    def __init__(self, ledger: Ledger, encode: Callable[[list[Input]], Keys]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        encode: Callable[[list[Input]], Keys],
+        is_trained_on: Callable[[int], bool],
+    ) -> None:
+        """`is_trained_on` says by priority whether an encoder was fine-tuned on an example."""
         self._ledger = ledger
+        self._is_trained_on = is_trained_on
         self._drafts = Drafts(ledger, encode)
         self._changes = Changes()
         self._room = STEP_ROWS  # for bulk changes
@@ -68,7 +75,7 @@ class Merge:
         while bulk_changes and self._room > 0:
             self._continue(next(iter(bulk_changes.values())))
         self._changes.is_unfinished = not self._expire(limits, STEP_ROWS + len(events))
-        self._drafts.write_inputs()
+        self._drafts.write_inputs(self._changes)
         self._drafts.collect(self._changes)
         last = max((stamp for stamp, _ in events), default=NEVER)
         self._ledger.latest = max(self._ledger.latest, time_of(last))
@@ -142,8 +149,10 @@ class Merge:
         else:
             assert event.id is not None
             self._catch_up(record := self._drafts.edit(event.id).record)
-            effects = {"erased": self._erase(record, until)}
+            effects = self._erase(record, until)
             stays = bool(record.digest or record.sent_label)
+            if not stays and self._is_trained_on(record.priority):  # it may have expired before
+                effects = {**effects, "trained_on": 1}
         return "incomplete" if stays else "applied", effects
 
     def _note_erasure(self) -> None:
@@ -151,9 +160,11 @@ class Merge:
         self._ledger.set_counters(unscrubbed=1)
         self._changes.erased = True
 
-    def _erase(self, record: Record, until: int) -> int:
-        """Erase a record up to a time. Give 1 if that took its example or its held label away."""
+    def _erase(self, record: Record, until: int) -> Effects:
+        """Erase a record up to a time. It counts if that took its example or held label away."""
         self._mark_erased("id", record.id, until)
+        self._ledger.mark_erased("priority", str(record.priority), until)
+        self._changes.erased_priorities.append(record.priority)
         before = (record.input_stamp, record.label_stamp, record.subject_stamp)
         content = record.digest or record.sent_label
         record.erase(until)
@@ -162,7 +173,9 @@ class Merge:
             self._ledger.set_counters(unscrubbed=1)
             self._parts.reconsider(self._drafts.edit(record.id))  # a later request may now win
             self._drafts.advance(record)
-        return int(content not in (None, record.digest, record.sent_label))
+        if content in (None, record.digest, record.sent_label):
+            return {"erased": 0}
+        return {"erased": 1} | ({"trained_on": 1} if self._is_trained_on(record.priority) else {})
 
     def _mark_erased(self, field: str, value: str, until: int) -> None:
         self._ledger.mark_erased(field, value, until)
@@ -246,7 +259,7 @@ class Merge:
         ids = self._ledger.history.ids_of_subject(change.value, until, self._room)
         for record in self._records_of(set(ids)):
             if record.subject in (None, change.value):
-                change.effects["erased"] += self._erase(record, until)
+                change.effects.update(self._erase(record, until))
             else:  # it has become someone else's example
                 self._ledger.history.erase(record.id, until)
         self._room -= len(ids)
@@ -264,7 +277,7 @@ class Merge:
         """Do to a record what the unfinished renames and erasures would."""
         unfinished = self._ledger.bulk_changes
         if change := unfinished.get(("subject", record.subject)):
-            change.effects["erased"] += self._erase(record, time_of(change.stamp))
+            change.effects.update(self._erase(record, time_of(change.stamp)))
             self._changes.erased = True
         names = (*labels_in(record.label), NO_LABEL)
         if change := next(filter(None, (unfinished.get(("label", name)) for name in names)), None):

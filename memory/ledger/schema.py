@@ -29,6 +29,11 @@ CREATE INDEX IF NOT EXISTS history_by_subject ON history (value) WHERE part = 's
 CREATE INDEX IF NOT EXISTS by_subject ON examples (subject) WHERE subject IS NOT NULL;
 """
 
+KEY_STORE = """
+CREATE TABLE IF NOT EXISTS {} (
+    number INTEGER PRIMARY KEY, unit BLOB NOT NULL, norm REAL NOT NULL, views BLOB NOT NULL)
+"""
+
 # The columns that format 2 adds to `inputs`. SQLite adds a column without touching a row.
 ADDED_COLUMNS = ("views", "features")
 

@@ -1,7 +1,7 @@
 """The `image` encoder: any Hugging Face vision backbone, frozen, with its own preprocessing."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,8 +18,9 @@ from ..hub import Snapshot, load_network, loading
 from .backends.base import HALVES, Backend, run_in
 from .backends.choice import choose_backend, gpu_precisions
 from .backends.probes import probe_images
-from .base import Encoder, identity_of
+from .base import Encoder, Trainable, identity_of
 from .cache import KeyCache
+from .provenance import Provenance
 
 _PASS_PIXELS = 8 * 224**2
 _PROCESSOR_SETTINGS = (
@@ -42,6 +43,10 @@ class ImageEncoder(Encoder):
         with loading(snapshot):
             self._prepare = _Preprocessing(snapshot, resolution)
             network, weights = load_network(snapshot, AutoModel)
+            self._loaded, self.provenance = (
+                (snapshot, device, network, weights),
+                Provenance.read(snapshot.folder),
+            )
             self._backbone = _Backbone(network, weights, pooling, self._prepare.rescaled)
             self._backbone.to(device)
             backend = partial(_ImageBackend, self._prepare, self._backbone, device)
@@ -68,6 +73,16 @@ class ImageEncoder(Encoder):
 
     def encode(self, values: Sequence[Image.Image]) -> Tensor:
         return self._cache.fill(values, self._backend.embed)
+
+    def trainable(self, value_of: Callable[[bytes], Any]) -> Trainable:
+        """Decode each image anew in each epoch, since all their pixels would not fit in memory."""
+
+        def embed(payloads: Sequence[bytes], precision: str) -> Tensor:
+            pixels = self._prepare(list(map(value_of, payloads))).to(self._loaded[1])
+            return run_in(precision, self._backbone, pixels).cpu()
+
+        weights: list[Tensor] = list(self._backbone.parameters())
+        return Trainable(*self._loaded, weights, bytes, lambda _: 1, embed)
 
     def clear_cache(self) -> None:
         self._cache.clear()

@@ -1,7 +1,8 @@
 """The `text` encoder: any Hugging Face text model, frozen, with its own pooling."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ from .backends.choice import choose_backend, cpu_precisions, gpu_precisions
 from .backends.packed import PackedBackend
 from .backends.padded import PaddedBackend
 from .backends.probes import CHECKING, FITTING
-from .base import Encoder, identity_of
+from .base import Encoder, Trainable, identity_of
 from .cache import KeyCache
 from .pooling import Pooling
+from .provenance import Provenance
 from .tokenizer import DEFAULT_LENGTH, PROBE, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,10 @@ class TextEncoder(Encoder):
             has_text_class = type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING
             network, weights = load_network(
                 snapshot, AutoModelForTextEncoding if has_text_class else AutoModel
+            )
+            self._loaded, self.provenance = (
+                (snapshot, device, network, weights),
+                Provenance.read(snapshot.folder),
             )
             if hasattr(network, "decoder"):
                 network = network.get_encoder()
@@ -102,6 +108,22 @@ class TextEncoder(Encoder):
 
     def cut(self, values: Sequence[str]) -> list[bool]:
         return self._tokenizer.cut(values)
+
+    def trainable(self, value_of: Callable[[bytes], Any]) -> Trainable:
+        """Train all but the token table, of which the examples would move only a few rows."""
+        network, tokenizer = self._network, self._tokenizer
+        table = network.get_input_embeddings().weight
+        weights = [each for each in network.parameters() if each is not table]
+
+        def embed(texts: Sequence[list[int]], precision: str) -> Tensor:
+            order = np.argsort(list(map(len, texts)), kind="stable")
+            backend = PaddedBackend(network, self._pooling, tokenizer.filler, precision)
+            return backend.embed([texts[row] for row in order])[np.argsort(order)]
+
+        def prepare(payload: bytes) -> list[int]:
+            return tokenizer([value_of(payload)])[0]
+
+        return Trainable(*self._loaded, weights, prepare, len, embed)
 
     def clear_cache(self) -> None:
         self.cache.clear()

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from ...memory.errors import StateError
-from ...memory.folder.checkpoints import Tensors, read_checkpoint, write_checkpoint
+from ...memory.folder.checkpoints import (
+    Tensors,
+    discard_checkpoint,
+    read_checkpoint,
+    write_checkpoint,
+)
 from .metrics import LearnerMetrics
 
 log = logging.getLogger(__name__)
@@ -50,11 +55,4 @@ class Checkpoint:
         return True
 
     def discard(self) -> None:
-        """Delete the file, or raise, since an erasure matters more than a quick restart."""
-        try:
-            self.path.unlink(missing_ok=True)
-        except OSError as error:
-            raise StateError(
-                f"{self.path} may hold traces of erased examples, and cannot be removed: {error}."
-                " Remove it, and start again."
-            ) from error
+        discard_checkpoint(self.path)

@@ -26,12 +26,14 @@ class NearCopies:
     def __init__(self, memory: Memory, reads_text: bool) -> None:
         self._memory, self._reads_text = memory, reads_text
         self._usual = usual_distance(memory.index.get(memory.index.lowest(_SAMPLE)).keys.units)
+        # Fine-tuning draws a label's keys together, so that nearness alone no longer tells.
+        self._near = max(_LEAST_DISTANCE, 0 if len(memory.trained) else _NEAR * self._usual)
 
     def of(self, unit: Units, text: object) -> Ints:
         """Give the numbers of one input's near-copies."""
         for count in _FETCHED:
             (numbers,), _, (similarities,) = self._memory.index.nearest(unit[None], count)
-            is_copy = 1 - similarities <= max(_LEAST_DISTANCE, _NEAR * self._usual)
+            is_copy = 1 - similarities <= self._near
             if isinstance(text, str):
                 rows = np.flatnonzero(
                     ~is_copy & (1 - similarities <= _NEAR_IF_WORDED_ALIKE * self._usual)

@@ -80,7 +80,7 @@ class SignLearner(GradientLearner):
     def tune(self) -> Iterator[None]:
         yield from self._voter.tune()
         calibrator = None
-        numbers = self.memory.index.lowest(_SAMPLE)
+        numbers = self.memory.unseen(_SAMPLE)
         for start in range(0, len(numbers), _STEP):
             examples = self.memory.index.get(numbers[start : start + _STEP])
             examples = examples.take(np.isin(examples.classes, self._classes()))

@@ -98,7 +98,10 @@ class Training(Job):
             raise EverlearnError("Training has failed. Start again, to go on from the checkpoint.")
         if self._steps is None:
             stored, self._reach = self._ledger.changed_after(
-                self.position, self._learner.batch_size, self._learner.uses_unlabeled
+                self._learner.memory.store,
+                self.position,
+                self._learner.batch_size,
+                self._learner.uses_unlabeled,
             )
             self._steps = self._learner.train(self._learner.memory.examples(stored), self._reach)
             self._size, self._learned = sum(each.label != NO_LABEL for each in stored), 0

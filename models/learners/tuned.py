@@ -118,7 +118,7 @@ class TunedLearner(Learner, Generic[Option]):
         return all(self.labels.counts[each] > (inside == each).sum() for each in columns)
 
     def tune(self) -> Iterator[None]:
-        return self._choose(self.memory.index.lowest(SAMPLE), self._held_out_scores)
+        return self._choose(self.memory.unseen(SAMPLE), self._held_out_scores)
 
     def _calibrator(self) -> Calibrator:
         return Calibrator()

@@ -15,6 +15,8 @@ KAFKA = {"bootstrap_servers": ["kafka:9092"]}
 
 
 def pod_of(resources, role):
+    if role == "finetune":
+        return resources["CronJob", "everlearn-finetune"]["spec"]["jobTemplate"]["spec"]["template"]
     key = {
         "replica": ("StatefulSet", "everlearn"),
         "encoder": ("Deployment", "everlearn-encoder"),
@@ -50,7 +52,7 @@ def settings_in(tmp_path, monkeypatch):
             match variable.get("valueFrom"):
                 case {"secretKeyRef": secret}:
                     return f"{secret['name']}/{secret['key']}"
-                case {"fieldRef": {"fieldPath": "metadata.name"}}:
+                case {"fieldRef": {"fieldPath": "metadata.name" | "metadata.labels['job-name']"}}:
                     return "everlearn-1"
                 case {"resourceFieldRef": {"resource": "requests.cpu"}}:
                     return str(math.ceil(container["resources"]["requests"]["cpu"]))
@@ -104,6 +106,22 @@ def test_only_the_pods_with_a_gpu_take_the_gpu_image(settings_in):
     for role, image, device in [("replica", "7", "auto"), ("encoder", "7-gpu", "cuda")]:
         assert pod_of(resources, role)["spec"]["containers"][0]["image"] == f"everlearn:{image}"
         assert settings_in(resources, role).device == device
+
+
+def test_the_finetuning_job_writes_where_every_other_pod_reads(settings_in):
+    resources = render("scaled", {"finetune": {"gpus": 1, "modelName": "queue"}})
+    assert resources["CronJob", "everlearn-finetune"]["spec"]["suspend"] is True
+    pod = pod_of(resources, "finetune")["spec"]
+    (container,) = pod["containers"]
+    url = "--url=http://everlearn:8080"
+    assert container["args"] == ["finetune", "/tuned/$(JOB_NAME)", url, "--model-name=queue"]
+    assert (pod["restartPolicy"], "livenessProbe" in container) == ("Never", False)
+    settings = settings_in(resources, "finetune")
+    assert (settings.device, settings.threads) == ("cuda", 4)
+    assert settings.http.token.get_secret_value() == "everlearn-api/token"
+    for role in ("finetune", "replica", "encoder"):
+        mounts = pod_of(resources, role)["spec"]["containers"][0]["volumeMounts"]
+        assert {"name": "tuned", "mountPath": "/tuned", "readOnly": role != "finetune"} in mounts
 
 
 def test_the_scaled_forms_settings_load(settings_in):

@@ -31,6 +31,10 @@ export const previewRevert = (query) => call("revert", { query });
 export const discover = () => call("discover");
 export const evaluation = (precision) =>
   call("evaluation", { query: { precision }, timeout: LONG_TIMEOUT_MS });
+export const challenger = () => call("challenger");
+export const startChallenger = (message) => call("challenger", { message });
+export const promote = (id) => call("challenger/promote", { query: { id }, method: "POST" });
+export const dropChallenger = (id) => call("challenger", { query: { id }, method: "DELETE" });
 export const learnFile = (file, query) => call("files", { query, file, timeout: LONG_TIMEOUT_MS });
 export const exported = async (query) =>
   (await respond("export", { query, timeout: LONG_TIMEOUT_MS })).blob();
@@ -75,9 +79,9 @@ async function respond(path, options = {}) {
   throw new CallError(error?.message ?? unreached, error?.code);
 }
 
-async function send(path, token, { query = {}, message, file, timeout = TIMEOUT_MS }) {
+async function send(path, token, { query = {}, method, message, file, timeout = TIMEOUT_MS }) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const request = { headers, signal: AbortSignal.timeout(timeout) };
+  const request = { method, headers, signal: AbortSignal.timeout(timeout) };
   if (message) headers["Content-Type"] = "application/json";
   if (message || file)
     Object.assign(request, { method: "POST", body: file ?? JSON.stringify(message) });

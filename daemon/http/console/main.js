@@ -2,6 +2,7 @@
 
 import * as api from "./api.js";
 import "./browse.js";
+import "./challenger.js";
 import { showCurve } from "./curve.js";
 import "./discovery.js";
 import { byId, html } from "./dom.js";

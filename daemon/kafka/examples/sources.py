@@ -68,9 +68,7 @@ class EncodedSource(DirectSource):
     def __init__(self, model: ModelHandle, record_filter: DeadLetterFilter) -> None:
         super().__init__(model, record_filter, model.settings.kafka.examples_topic)
         self.topic = self._settings.encoded_topic_of(model.name)
-        self._identity = model.encoder_description["identity"]
-        self._parser = model.parser
-        self._key_bytes = 2 * model.encoder_description["dimensions"]
+        self._model, self._parser = model, model.parser
         self._joined_late: set[int] = set()  # partitions whose first records were never seen
 
     def resume(self, checks: dict[str, TopicCheck], positions: Positions) -> Positions:
@@ -100,18 +98,20 @@ class EncodedSource(DirectSource):
                 self._report_gap(number, offset, resumes)
         if isinstance(found, ProgressReport):
             return self._advance(number, found, reached)
-        if found.encoder not in (None, self._identity):
+        # The keys of a challenger's encoder, or of one that served before, are made again here.
+        sizes = self._model.key_sizes
+        if found.encoder not in (None, *sizes):
             if found.offset < offset:
                 return None  # learned before a rebuild
             raise BrokerError(
                 f"The keys in {self.topic} came from another encoder ({found.encoder[:80]}) than"
-                f" this replica's ({self._identity}), and the two cannot be mixed. Give the encode"
-                " workers and the replicas the same encoder settings, revision included, and a new"
-                " EVERLEARN_KAFKA__ENCODED_TOPIC for each encoder; or move this replica to the"
-                " workers' encoder with `everlearn rebuild`."
+                f" this replica's ({self._model.encoder_identity}), and the two cannot be mixed."
+                " Give the encode workers and the replicas the same encoder settings, revision"
+                " included, and a new EVERLEARN_KAFKA__ENCODED_TOPIC for each encoder; or move this"
+                " replica to the workers' encoder with a challenger or `everlearn rebuild`."
             )
         value = getattr(found.event, "input", None)
-        if value is not None and len(value.key.unit) != self._key_bytes:
+        if value is not None and len(value.key.unit) != 2 * sizes[found.encoder or ""]:
             raise RequestError("invalid_input", "The key does not have the encoder's size.")
         self._parser.admit(found.event, time_of(found.stamp))  # only a replica knows its labels
         return [(found.stamp, found.event)]

@@ -124,7 +124,7 @@ def _event_of(record: _Event) -> Event:
     kind, adapter = _EVENTS[record.op]
     fields = dict.fromkeys(kind.__slots__) | (record.model_extra or {})
     event: Event = adapter.validate_python(
-        fields | {"input": record.input and _input_of(record.input)}
+        fields | {"input": record.input and _input_of(record.input, record.encoder)}
     )
     names = [getattr(event, name, None) for name in ("id", "label", "subject", "to")]
     is_void = isinstance(event, Upsert) and not (event.input or event.label or event.subject)
@@ -133,7 +133,7 @@ def _event_of(record: _Event) -> Event:
     return event
 
 
-def _input_of(given: _Input) -> Input:
+def _input_of(given: _Input, encoder: str | None) -> Input:
     binary = KINDS[given.field].is_file
     payload = binascii.a2b_base64(given.payload) if binary else given.payload.encode()
     unit = binascii.a2b_base64(given.key)
@@ -143,7 +143,9 @@ def _input_of(given: _Input) -> Input:
     digest = bytes.fromhex(given.digest)
     key = Key(unit, given.norm, binascii.a2b_base64(given.views))
     features = orjson.dumps(given.features) if given.features else b""
-    return Input(given.field, None, payload, digest, cost, key=key, features=features)
+    return Input(
+        given.field, None, payload, digest, cost, key=key, features=features, encoder=encoder
+    )
 
 
 def _check_format(value: bytes | None) -> None:

@@ -28,6 +28,11 @@ class InputKind(ABC):
         self._encoder = encoder
         self._limits = limits
 
+    @property
+    def reading(self) -> object:
+        """Give what, beside a payload, decides its value."""
+        return None
+
     @abstractmethod
     def read(self, fields: dict[str, Any]) -> Input:
         """Check the input of a message, or raise `RequestError`."""

@@ -29,6 +29,10 @@ class ImageInput(InputKind):
     encoders = ("image", "pixels", "vae")
     is_file = True
 
+    @property
+    def reading(self) -> object:
+        return self._encoder and (self._encoder.kind == "image", kept_side(self._encoder))
+
     def read(self, fields: dict[str, Any]) -> Input:
         content, limit = _image_bytes(fields["image"]), self._limits.message_bytes
         if len(content) > limit:

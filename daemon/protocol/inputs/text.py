@@ -10,6 +10,10 @@ class TextInput(InputKind):
     field = "text"
     encoders = ("text",)
 
+    @property
+    def reading(self) -> object:
+        return self._encoder and self._encoder.clean
+
     def read(self, fields: dict[str, Any]) -> Input:
         payload = check_text("text", fields["text"], self._limits.text_length)
         text = self._cleaned(fields["text"])

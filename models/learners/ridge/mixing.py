@@ -137,7 +137,7 @@ class RidgeWithWords(Ridge):
         return reasons(self._words.model, text, features, self.labels.classes[label], self.mix)
 
     def tune(self) -> Iterator[None]:
-        numbers, tried = self.memory.index.lowest(SAMPLE), list[Trials[Strengths]]()
+        numbers, tried = self.memory.unseen(SAMPLE), list[Trials[Strengths]]()
         words = (yield from self._words.fit(numbers)) if self._has_terms else {}
         yield from self._tune(numbers, tried.append if words else lambda trials: None)
         calibrators = {

@@ -116,7 +116,7 @@ def test_a_report_names_nothing_that_was_erased_while_it_was_made(tmp_path, task
         with open_model(tmp_path / str(steps), task=task) as model:
             learn(model, examples)
             settle(model)
-            running = model.evaluation.of_stored(0.9)
+            running = model.serving.evaluation.of_stored(0.9)
             for _ in range(steps):
                 next(running)
             learn(model, [{"op": "forget", "id": f"e{n}"} for n in range(300) if n % 8 < 4])

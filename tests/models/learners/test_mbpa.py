@@ -90,7 +90,7 @@ def test_adaptation_matches_the_plain_objective_and_changes_no_weight(opened, ad
         assert all(weight.grad is None for weight in learner._network.module.parameters())
 
         for request, reply in zip(asked, replies, strict=True):
-            key = model.key_maker.of_examples([model.parser.request(request).input])
+            key = model.serving.key_maker.of_examples([model.parser.request(request).input])
             numbers = model.memory.index.search(key.units, NEIGHBORS).numbers[0].tolist()
             near = [examples[int(record.id[1:])] for record in model.ledger.by_number(numbers)]
             found = {score["label"]: score["probability"] for score in reply["scores"]}

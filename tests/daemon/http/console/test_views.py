@@ -200,3 +200,32 @@ def test_a_phone_shows_the_buttons_that_pick_a_revert(daemon, make_console):
     console.page.set_viewport_size({"width": 390, "height": 2000})
     console.open("history")
     expect(console["#changes-rows tr:first-child button"].last).to_be_in_viewport(ratio=1)
+
+
+def test_a_challenger_is_started_compared_and_promoted_but_not_from_a_stale_page(
+    make_daemon, make_console
+):
+    daemon = make_daemon(**VECTORS).start()
+    daemon.client.learn(clusters(300, spread=2.5))
+    console = make_console(daemon).open("challenger")
+    console.expected_failures.add("409")
+    console["#challenger-learner"].fill("knn")
+    console.press("Enter")
+    expect(console["#challenger-state"]).to_contain_text("points for the challenger")
+    expect(console["#challenger-rows"]).to_contain_text("Learnerridgeknn")
+    expect(console["#challenger-label-rows"]).to_contain_text("c")
+    console.click("Promote")
+    expect(console["#challenger-rows"]).to_contain_text("Learnerknnridge")
+
+    def after_another_person(route):
+        daemon.client.promote()
+        route.continue_()
+
+    console.page.route("**/challenger/promote*", after_another_person)
+    console.click("Go back to it")
+    console.expect_outcome("#challenger", "promoted or replaced meanwhile")
+    assert daemon.client.status()["learner"] == "ridge"
+    expect(console["#challenger-rows"]).to_contain_text("Learnerridgeknn")
+    console.click("Drop")
+    console.click("Drop it for good")
+    expect(console["#challenger-state"]).to_contain_text("There is no challenger")
