@@ -101,9 +101,10 @@ class AsyncClient:
     async def labels(self) -> list[Reply]:
         return list((await self._call("GET", "/labels"))["labels"])
 
-    async def example(self, example_id: str) -> Reply | None:
+    async def example(self, example_id: str, *, version: bool = False) -> Reply | None:
+        wanted = {"id": spell(example_id), "version": version}
         with allow_not_found():
-            return dict(await self._call("GET", "/examples", params={"id": spell(example_id)}))
+            return dict(await self._call("GET", "/examples", params=wanted))
         return None
 
     async def review(self, limit: int = 20, kind: str = "all") -> Reply:

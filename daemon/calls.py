@@ -30,8 +30,8 @@ class Calls(ABC):
         """Give each label with its examples and live accuracy, the largest first."""
 
     @abstractmethod
-    def example(self, example_id: str) -> Reply | None:
-        """Give what is stored for an id."""
+    def example(self, example_id: str, *, version: bool = False) -> Reply | None:
+        """Give what is stored for an id, and if asked its `version` for a conditional write."""
 
     @abstractmethod
     def _ask(self, route: str, **parameters: Any) -> Reply: ...

@@ -77,9 +77,10 @@ class Client(Calls):
     def labels(self) -> list[Reply]:
         return list(self._call("GET", "/labels")["labels"])
 
-    def example(self, example_id: str) -> Reply | None:
+    def example(self, example_id: str, *, version: bool = False) -> Reply | None:
+        wanted = {"id": spell(example_id), "version": version}
         with allow_not_found():
-            return dict(self._call("GET", "/examples", params={"id": spell(example_id)}))
+            return dict(self._call("GET", "/examples", params=wanted))
         return None
 
     def _ask(self, route: str, **parameters: Any) -> Reply:

@@ -138,9 +138,9 @@ class Engine(Calls):
         with self._model() as model:
             return model.quality.labels()
 
-    def example(self, example_id: str) -> Reply | None:
+    def example(self, example_id: str, *, version: bool = False) -> Reply | None:
         with self._model() as model:
-            return model.examples.get(str(spell(example_id)))
+            return model.examples.get(str(spell(example_id)), version)
 
     def _ask(self, route: str, **parameters: Any) -> Reply:
         with self._model(Need.REVIEW) as model:

@@ -33,6 +33,7 @@ def test_the_metrics_page_lists_every_metric_and_no_other():
 
 def test_the_commands_page_lists_every_command():
     commands = {command.callback.__name__ for command in app.registered_commands}
+    commands |= {group.name for group in app.registered_groups}
     assert set(re.findall(r"`everlearn (\w+)", page("docs/commands.md"))) == commands
 
 

@@ -105,10 +105,12 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
             return json_reply(await target.predict(body))
 
     @api.get("/examples")
-    async def example(request: Request, example_id: str = Query(alias="id")) -> Response:
+    async def example(
+        request: Request, example_id: str = Query(alias="id"), version: bool = False
+    ) -> Response:
         """Give what is stored for an id."""
         found = await wrap_future(
-            model_of(request).read(lambda model: model.examples.get(example_id))
+            model_of(request).read(lambda model: model.examples.get(example_id, version))
         )
         if found is None:
             raise RequestError("not_found", "Nothing is stored for that id.")

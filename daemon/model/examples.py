@@ -31,16 +31,18 @@ class StoredExamples:
     ledger: Ledger
     parser: Parser
 
-    def get(self, example_id: str) -> Reply | None:
+    def get(self, example_id: str, version: bool = False) -> Reply | None:
         record = self.ledger.by_id(example_id)
-        return self.show(record) if record else None
+        return self.show(record, version) if record else None
 
-    def show(self, record: Record) -> Reply:
-        """Give an example as a person is shown it."""
+    def show(self, record: Record, version: bool = True) -> Reply:
+        """Give an example as a person is shown it. With `version`, they can go on to change it."""
         task = self.parser.task
         found = {"id": record.id, task.target: task.show_target(record), "subject": record.subject}
         found |= self.input_of(record) | {"held": record.kind is Kind.HELD}
-        return found | {"confirmed": bool(record.confirmed), "version": self.version_of(record)}
+        if version:
+            found |= {"confirmed": bool(record.confirmed), "version": self.version_of(record)}
+        return found
 
     def input_of(self, record: Record) -> Reply:
         if (payload := self.ledger.payloads([record.number]).get(record.number)) is None:

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from ...memory.folder.state_folder import check_room, sync_folder
 from ...memory.ledger import join_tags, labels_in, priority_of
 from ...models.device import choose_device, set_threads
-from ...models.encoders.finetuning import Recipe, finetune, save
+from ...models.encoders.finetuning import TuningRecipe, finetune, save
 from ...models.encoders.provenance import Provenance
 from ..calls import Reply
 from ..errors import EverlearnError
@@ -117,7 +117,9 @@ def carry_out(order: Order, threads: int | None, report: Callable[[float], None]
         raise EverlearnError(f"{order.folder} cannot be written: {error.strerror}.") from error
     check_room(order.folder.parent, sum(each.nbytes for each in network.loaded), "The tuned model")
     settings = order.finetune
-    recipe = Recipe(settings.epochs, settings.learning_rate, settings.budget, order.is_tagging)
+    recipe = TuningRecipe(
+        settings.epochs, settings.learning_rate, settings.budget, order.is_tagging
+    )
     payloads, labels = zip(*((e.payload, labels_in(e.label)) for e in order.examples), strict=True)
     finetune(network, [network.prepare(each) for each in payloads], labels, recipe, report)
 

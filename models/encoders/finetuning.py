@@ -29,7 +29,7 @@ _DIVERGED = "The loss diverged: {}. Lower finetune.learning_rate."
 _OLD_WEIGHTS = ("*.safetensors", "*.bin", "*.index.json", "*.h5", "*.msgpack", "*.ot")
 
 
-class Recipe(NamedTuple):
+class TuningRecipe(NamedTuple):
     epochs: int
     learning_rate: float
     budget: float  # seconds
@@ -61,7 +61,7 @@ def finetune(
     network: Trainable,
     inputs: Sequence[Any],
     labels: Sequence[Sequence[str]],
-    recipe: Recipe,
+    recipe: TuningRecipe,
     report: Callable[[float], None],
 ) -> None:
     """Train the network in place. If time is short, the whole schedule is fitted into it."""

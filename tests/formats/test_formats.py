@@ -44,8 +44,8 @@ def test_its_rules_markers_and_held_labels_still_apply(sample):
     with open_model(folder, **expected["settings"]) as model:
         events = [old[3], old[0] | {"id": "x", "subject": "s5"}, old[0] | {"id": "y"}]
         deliver(model, *enumerate([*events, {"id": "late", "vector": old[1]["vector"]}], 1))
-        assert model.example("e3") is model.example("x") is None
-        assert [model.example(each)["label"] for each in ("y", "late")] == ["Rückgabe", "c3"]
+        assert model.examples.get("e3") is model.examples.get("x") is None
+        assert [model.examples.get(each)["label"] for each in ("y", "late")] == ["Rückgabe", "c3"]
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ export const exported = async (query) =>
 
 /** Gives null for an id that is not stored. */
 export const example = (id) =>
-  call("examples", { query: { id } }).catch((error) => {
+  call("examples", { query: { id, version: true } }).catch((error) => {
     if (error.code === "not_found") return null;
     throw error;
   });

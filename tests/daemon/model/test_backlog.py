@@ -78,7 +78,7 @@ def test_a_lowered_limit_is_reached_in_steps(tmp_path, limit):
         assert model.status()["examples"]["labeled"] == len(EXAMPLES) - STEP_ROWS
         settle(model)
         assert model.status()["examples"]["labeled"] == 10
-        assert model.example(EXAMPLES[-10]["id"])
+        assert model.examples.get(EXAMPLES[-10]["id"])
 
 
 def test_an_engine_finishes_a_bulk_change_before_it_returns(engine):

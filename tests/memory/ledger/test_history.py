@@ -59,7 +59,7 @@ def apply(model, timed):
 
 def outcome(model, asked):
     settle(model)
-    stored = (model.examples.get(str(number)) for number in range(40))
+    stored = (model.examples.get(str(number), True) for number in range(40))
     whole = [each | {"version": None} for each in stored if each and not each["held"]]
     return whole, scores(ask(model, asked))
 
@@ -199,7 +199,11 @@ def test_a_ledger_that_had_no_history_cannot_be_reverted_into_its_past(make_engi
 
 def test_an_event_with_an_old_version_is_a_conflict(engine):
     engine.learn(clusters(2))
-    change = {"id": "e0", "label": "new", "if_version": engine.example("e0")["version"]}
+    change = {
+        "id": "e0",
+        "label": "new",
+        "if_version": engine.example("e0", version=True)["version"],
+    }
     assert engine.learn(change)["effects"]["labeled"] == 1
     stale = [change | {"label": "newer"}, change | {"id": "gone"}]
     assert [each["code"] for each in engine.learn(stale)["rejected"]] == ["conflict"] * 2

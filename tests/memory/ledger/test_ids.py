@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from everlearn.memory.ledger import ids, ledger, merge, records
+from everlearn.memory.ledger import drafts, ids, ledger, records
 from support.data import clusters
 from support.model import learn, open_model
 
@@ -22,7 +22,7 @@ def test_every_id_keeps_its_one_row_whatever_shares_its_hash(tmp_path_factory, s
     folder = tmp_path_factory.mktemp("state")
     with (
         mock.patch.multiple(ids, _FEWEST_CHANGES=10, priority_of=priority_of),
-        mock.patch.object(merge, "priority_of", priority_of),
+        mock.patch.object(drafts, "priority_of", priority_of),
         mock.patch.object(ledger, "priority_of", priority_of),
     ):
         for _ in range(2):

@@ -14,6 +14,7 @@ from everlearn.memory.ledger.stamps import now
 from support.data import clusters, queries, scores
 from support.history import random_event, survivors
 from support.model import ask, deliver, learn, open_model, settle
+from support.models import tiny_text_model
 
 VECTORS = [example["vector"] for example in clusters(45, spread=0.8)]
 V, W = VECTORS[:2]
@@ -107,7 +108,7 @@ def test_erasing_a_former_subject_leaves_the_example_of_its_new_one(model):
     example = {"id": "a", "vector": V, "label": "x"}
     deliver(model, (2, example | {"subject": "new"}), (3, {"op": "forget", "subject": "old"}))
     deliver(model, (1, example | {"subject": "old"}), (4, {"id": "a", "vector": W}))
-    assert model.example("a") == {"id": "a", "label": "x", "subject": "new", "held": False}
+    assert model.examples.get("a") == {"id": "a", "label": "x", "subject": "new", "held": False}
 
 
 def test_a_renamed_label_starts_again_with_a_later_example(model):
@@ -128,7 +129,7 @@ def test_limits_drop_the_oldest_of_each_kind_by_stamp_and_unlearn_them(tmp_path)
         learn(fresh, examples[30:])
 
         assert scores(ask(model, queries())) == pytest.approx(scores(ask(fresh, queries())))
-        kept = [i for n in range(9) for i in (f"u{n}", f"h{n}") if model.example(i)]
+        kept = [i for n in range(9) for i in (f"u{n}", f"h{n}") if model.examples.get(i)]
         assert kept == ["u6", "u7", "h7", "u8", "h8"]
 
 
@@ -142,12 +143,13 @@ def test_examples_past_the_greatest_age_leave_even_at_a_restart(tmp_path):
         assert model.label_counts == {"0": 1}
 
 
-def test_only_new_inputs_are_encoded(model, monkeypatch):
-    encode, encoded = model.encoder.encode, []
-    monkeypatch.setattr(model.encoder, "encode", lambda v: encoded.extend(v) or encode(v))
-    deliver(model, (5, {"id": "a", "vector": W}), (6, {"id": "a", "vector": V}))
-    deliver(model, (7, {"id": "a", "vector": V, "label": "x"}), (1, {"id": "a", "vector": W}))
-    assert [vector.tolist() for vector in encoded] == [pytest.approx(V)]
+def test_only_new_inputs_are_encoded(tmp_path, monkeypatch):
+    with open_model(tmp_path / "state", encoder={"model": tiny_text_model(tmp_path)}) as model:
+        encode, encoded = model.encoder.encode, []
+        monkeypatch.setattr(model.encoder, "encode", lambda v: encoded.extend(v) or encode(v))
+        deliver(model, (5, {"id": "a", "text": "w"}), (6, {"id": "a", "text": "v"}))
+        deliver(model, (7, {"id": "a", "text": "v", "label": "x"}), (1, {"id": "a", "text": "w"}))
+    assert encoded == ["v"]
 
 
 def test_a_failed_transaction_leaves_nothing_behind(model, monkeypatch):

@@ -63,4 +63,4 @@ def test_one_record_from_the_future_does_not_move_the_others(tmp_path):
         engine.learn(clusters(2))
     with open_model(tmp_path) as model:
         deliver(model, (now(), {"op": "forget", "id": "e1"}))
-        assert model.example("e1") is None
+        assert model.examples.get("e1") is None

@@ -126,7 +126,7 @@ def test_a_plain_encoder_learns_to_read_and_late_answers_score_and_teach(tmp_pat
         learn(model, [{"id": number, "answer": {"text": text}} for number, text in late.items()])
         settle(model)
         text = generate_latest(model.metrics.registry).decode()
-        assert model.example("102")["answer"] == {"text": "p q x x", "start": None}
+        assert model.examples.get("102")["answer"] == {"text": "p q x x", "start": None}
     assert metric_in(text, "accuracy_correct_total", source="served") == 1
     assert metric_in(text, "answer_f1_total", source="served") == pytest.approx(1 + 2 / 3)
     assert metric_in(text, "training_examples_total", kind="stream") == 82

@@ -169,7 +169,7 @@ def table(tmp_path, request):
                 model.apply(
                     reader.events(SimpleNamespace(key=key, value=value, headers=[], **place))
                 )
-            found = model.example("7")
+            found = model.examples.get("7")
             apply.features = found and found.get("features")
             return found and (found.get("text"), found["label"], found["subject"])
 

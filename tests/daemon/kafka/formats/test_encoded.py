@@ -47,7 +47,8 @@ def test_an_event_comes_back_with_its_stamp_and_key(event, stamp):
     keyed = getattr(event, "input", None) is not None
     found = read_record(write_event(event, stamp, "identity", KEY if keyed else None))
 
-    expected = replace(event, input=replace(event.input, key=KEY)) if keyed else event
+    given = keyed and replace(event.input, key=KEY, encoder="identity")
+    expected = replace(event, input=given) if keyed else event
     assert found == (make_stamp(*stamp), expected, stamp[2], "identity" if keyed else None)
 
 
