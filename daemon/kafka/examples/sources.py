@@ -100,7 +100,7 @@ class EncodedSource(DirectSource):
             return self._advance(number, found, reached)
         # The keys of a challenger's encoder, or of one that served before, are made again here.
         sizes = self._model.key_sizes
-        if found.encoder not in (None, *sizes):
+        if found.encoder is not None and found.encoder not in sizes:
             if found.offset < offset:
                 return None  # learned before a rebuild
             raise BrokerError(
