@@ -104,11 +104,15 @@ def read_config(path: Path) -> Any:
 
 
 def load_network(
-    snapshot: Snapshot, auto_class: Any, optional: Sequence[str] = ()
+    snapshot: Snapshot, auto_class: Any, optional: Sequence[str] = (), **config: Any
 ) -> tuple[Any, list[torch.Tensor]]:
     """Give the network, and those of its weights that came from the files and not from chance."""
     network, report = auto_class.from_pretrained(
-        snapshot.folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        snapshot.folder,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        output_loading_info=True,
+        **config,
     )
     weights = dict(network.named_parameters())
     # A pooler is often left out of a checkpoint. Any other gap would give new keys at each start.

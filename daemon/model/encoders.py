@@ -108,7 +108,7 @@ def _text_encoder(
 
     snapshot = _fetch(settings.model or TEXT_MODEL, settings.revision, recorded)
     options = settings.model_dump(
-        include={"pooling", "max_length", "precision", "cache_size", "prompt"}
+        include={"pooling", "max_length", "precision", "cache_size", "prompt", "depth"}
     )
     views = recorded is None or bool(recorded.get("views"))
     format_1 = recorded is not None and "views" not in recorded and not settings.views

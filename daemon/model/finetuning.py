@@ -60,7 +60,9 @@ def like_serving(settings: Settings, status: Reply, model: str | None) -> Settin
     if "encoder" not in status:
         raise EverlearnError("The daemon has named models. Choose one with --model-name.")
     theirs, encoder = status["encoder"], settings.encoder
-    found = {name: theirs.get(name) for name in ("clean", "resolution", "prompt", "max_length")}
+    found = {
+        name: theirs.get(name) for name in ("clean", "resolution", "prompt", "max_length", "depth")
+    }
     found |= {"model": theirs.get("model"), "revision": theirs.get("revision")}
     if model or encoder.model:
         found = {"clean": found["clean"]} if model else {}

@@ -13,6 +13,7 @@ class EncoderSettings(Section):
     revision: str | None = None
     pooling: Literal["cls", "mean", "max", "lasttoken"] | None = None
     max_length: Annotated[int, Field(ge=8)] | None = None
+    depth: Annotated[int, Field(ge=0)] | None = None
     prompt: str | None = None
     clean: Literal["email"] | None = None
     views: bool | None = None
@@ -32,4 +33,6 @@ class EncoderSettings(Section):
             )
         if self.clean and self.kind != "text":
             raise ValueError("EVERLEARN_ENCODER__CLEAN goes only with the text encoder")
+        if self.depth is not None and self.kind not in ("text", "question"):
+            raise ValueError("EVERLEARN_ENCODER__DEPTH goes only with the text encoder")
         return self

@@ -67,13 +67,17 @@ class Pooling(nn.Module):
                     f"The model has a {module['type']} module, which is not supported."
                 )
 
+    @property
+    def is_mean(self) -> bool:
+        return self.modes == ["mean"] and not self.skipped
+
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         vectors: Tensor = self.layers(self._pool(tokens, mask))
         return vectors
 
     def of_packed(self, tokens: Floats, views: list[Floats], blocks: Sequence[Block]) -> Tensor:
         """Pool the tokens of blocks of texts that are laid end to end, and add their views."""
-        if self.modes == ["mean"] and not self.skipped:  # the usual kind, and quicker with no mask
+        if self.is_mean:  # the usual kind, and quicker with no mask
             pooled = torch.from_numpy(means_of(tokens, blocks))
         else:
             parts = torch.from_numpy(tokens).split_with_sizes([block.size for block in blocks])

@@ -14,6 +14,7 @@ from transformers import (
     AutoModelForTextEncoding,
 )
 
+from ..errors import ModelError
 from ..hub import Snapshot, load_network, loading, read_config
 from .backends.base import Backend
 from .backends.bert import Bert, is_bert
@@ -47,6 +48,7 @@ class TextEncoder(Encoder):
         prompt: str | None = None,
         views: bool = False,
         format_1: bool = False,
+        depth: int | None = None,
     ) -> None:
         """Load a model. With `format_1`, the keys are those of state folders of that format.
 
@@ -58,8 +60,10 @@ class TextEncoder(Encoder):
         with loading(snapshot):
             config = AutoConfig.from_pretrained(snapshot.folder, trust_remote_code=False)
             has_text_class = type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING
+            fewer = _fewer_layers(snapshot, config, depth)
+            pooling = pooling or (None if depth is None else "mean")  # a low [CLS] knows little
             network, weights = load_network(
-                snapshot, AutoModelForTextEncoding if has_text_class else AutoModel
+                snapshot, AutoModelForTextEncoding if has_text_class else AutoModel, **fewer
             )
             self._loaded, self.provenance = (
                 (snapshot, device, network, weights),
@@ -100,6 +104,8 @@ class TextEncoder(Encoder):
         }
         if not format_1:
             self.description["views"] = layers
+        if depth is not None:
+            self.description["depth"] = depth
         if prompt:
             self.description["prompt"] = prompt
 
@@ -130,7 +136,7 @@ class TextEncoder(Encoder):
 
     @torch.inference_mode()
     def _choose_backend(self, wanted: str, device: torch.device) -> Backend:
-        is_wide = self._bert and self._bert.width >= _NARROWEST_WORTH_ROUNDING
+        is_wide = self._bert and self._bert.layers and self._bert.width >= _NARROWEST_WORTH_ROUNDING
         faster = cpu_precisions() if is_wide else gpu_precisions(device)
         plain = PaddedBackend(self._network, self._pooling, self._tokenizer.filler, "fp32")
         probes = sorted(self._tokenizer(CHECKING), key=len)
@@ -152,7 +158,11 @@ class TextEncoder(Encoder):
 
     def _build(self, precision: str) -> Backend | None:
         match precision:
-            case "int8" if self._bert and self._bert.activation == "gelu":
+            case "fp32" if self._bert and not self._bert.layers and self._pooling.is_mean:
+                from .backends.table import TableBackend
+
+                return TableBackend(self._bert, self._pooling)
+            case "int8" if self._bert and self._bert.layers and self._bert.activation == "gelu":
                 from .backends.int8.backend import Int8Backend  # Numba and ONNX Runtime are large
 
                 return Int8Backend(self._bert, self._pooling, self._tokenizer(FITTING))
@@ -194,6 +204,19 @@ class TextEncoder(Encoder):
             )
         elif self._read > _WATCHED_TOKENS:
             self._unknown = self._read = 0
+
+
+def _fewer_layers(snapshot: Snapshot, config: Any, depth: int | None) -> dict[str, Any]:
+    """Give the changes to a model's configuration that leave only its lowest layers."""
+    if depth is None or depth == (layers := getattr(config, "num_hidden_layers", 0)):
+        return {}
+    if depth > layers:
+        raise ModelError(
+            f"EVERLEARN_ENCODER__DEPTH is {depth}, but {snapshot.name} has only {layers} layers."
+        )
+    name = config.attribute_map.get("num_hidden_layers", "num_hidden_layers")
+    kinds = getattr(config, "layer_types", None)
+    return {name: depth} | ({"layer_types": kinds[:depth]} if kinds else {})
 
 
 def _own_prompt(snapshot: Snapshot) -> str:

@@ -34,6 +34,7 @@ class Tokenizer:
             max_length or config.get("max_seq_length") or default_length,
             most_tokens(network, self._own),
         )
+        # This call also turns off any padding and truncation that the tokenizer was saved with.
         added = self._own(PROBE, return_special_tokens_mask=True)["special_tokens_mask"]
         self._opening, self._closing = added.index(0), added[::-1].index(0)
         self.prompt_tokens = len(self._enough_of([""])[0]) - self._closing if prompt else 0
@@ -72,6 +73,12 @@ class Tokenizer:
         head = self._opening if self._keeps_end else self.max_length - self._closing
         return ids[:head] + ids[len(ids) - self.max_length + head :]
 
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        if self._own.is_fast:  # its Python wrapper takes longer than it does
+            return [each.ids for each in self._own.backend_tokenizer.encode_batch_fast(texts)]
+        ids: list[list[int]] = self._own(texts, verbose=False)["input_ids"]
+        return ids
+
     def _enough_of(self, texts: Sequence[str], growth: int = 1) -> list[list[int]]:
         """Give the tokens of each text, or of a part of it that is longer than the model reads."""
         enough = self.max_length + _SPARE_TOKENS
@@ -79,13 +86,7 @@ class Tokenizer:
         texts = [text.strip() for text in texts]
         parts = [text[-size:] if self._keeps_end else text[:size] for text in texts]
         parts = [(self._prompt + part).strip() for part in parts] if self._prompt else parts
-        # The options never change, because setting them is not safe beside another thread.
-        found = self._own(
-            [part.lower() for part in parts] if self._lower else parts,
-            return_attention_mask=False,
-            return_token_type_ids=False,
-            verbose=False,
-        )["input_ids"]
+        found = self._ids([part.lower() for part in parts] if self._lower else parts)
         return [
             self._enough_of([text], growth * 8)[0]
             if len(text) > size and len(ids) < enough

@@ -68,17 +68,15 @@ class Bert:
         self.layers = [_layer(each, names.split()) for each in network.get_submodule(stack)]
         self.has_attention_bias: bool = config.model_type == "mpnet"
         self._network = network
-        self._words = embeddings.word_embeddings.weight.detach().numpy()
-        self._places = embeddings.position_embeddings.weight.detach().numpy()
+        self.words = embeddings.word_embeddings.weight.detach().numpy()
+        self.places = embeddings.position_embeddings.weight.detach().numpy()
         if hasattr(embeddings, "token_type_embeddings"):
-            self._places = (
-                self._places + embeddings.token_type_embeddings.weight.detach().numpy()[0]
-            )
-        self._skipped: int | None = embeddings.position_embeddings.padding_idx
+            self.places = self.places + embeddings.token_type_embeddings.weight.detach().numpy()[0]
+        self.skipped: int | None = embeddings.position_embeddings.padding_idx
 
     def embed(self, blocks: Iterable[Block]) -> NDArray[np.float32]:
         """Embed each token, before the first norm."""
-        rows = [self._words[block] + self._places[self._positions(block)] for block in blocks]
+        rows = [self.words[block] + self.places[self._positions(block)] for block in blocks]
         return np.concatenate([each.reshape(-1, self.width) for each in rows])
 
     def attention_bias(self, block: Block) -> Tensor | None:
@@ -89,11 +87,11 @@ class Bert:
         return bias
 
     def _positions(self, block: Block) -> Block | slice:
-        if self._skipped is None:
+        if self.skipped is None:
             return slice(block.shape[1])
         # RoBERTa and its kin count from the padding index, and do not count that token.
-        counted = block != self._skipped
-        positions: Block = counted.cumsum(axis=1) * counted + self._skipped
+        counted = block != self.skipped
+        positions: Block = counted.cumsum(axis=1) * counted + self.skipped
         return positions
 
 

@@ -231,3 +231,40 @@ def test_a_folder_of_format_1_keeps_the_keys_that_it_has(folder):
     assert encoder_of(folder, format_1=True).description == old.description
     assert encoder_of(folder, prompt="").description["identity"] == old.description["identity"]
     assert encoder_of(folder).description["identity"] != old.description["identity"]
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2])
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_depth_gives_the_mean_of_that_layer(tmp_path, family, depth):
+    folder = tiny_text_model(tmp_path / "model", num_hidden_layers=3)
+    if family == "roberta":  # which counts its places otherwise
+        shape = AutoModel.from_pretrained(folder).config.to_diff_dict()
+        del shape["model_type"], shape["architectures"]
+        RobertaModel(RobertaConfig(**shape)).save_pretrained(folder)
+    texts = ["my card was declined", "hi", "a [PAD] b"]
+    network, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    layers = [
+        network(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states
+        for text in texts
+    ]
+    encoder = encoder_of(folder, depth=depth)
+
+    wanted = torch.stack([each[depth][0].mean(dim=0) for each in layers])
+    assert torch.allclose(encoder.encode(texts), wanted, atol=1e-4)
+    assert (type(encoder._backend).__name__ == "TableBackend") == (depth == 0)
+    assert encoder.description["identity"] != encoder_of(folder).description["identity"]
+
+
+def test_a_depth_past_the_last_layer_is_refused(folder):
+    with pytest.raises(EverlearnError, match=r"DEPTH is 2, but .* has only 1 layers"):
+        encoder_of(folder, depth=2)
+
+
+def test_a_folder_is_bound_to_its_depth(make_engine, folder):
+    text = {"kind": "text", "model": str(folder)}
+    with make_engine("state", encoder=text | {"depth": 0}) as engine:
+        engine.learn([{"text": "aaa aa", "label": "a"}, {"text": "zz zzz", "label": "z"}])
+        assert engine.predict("aaaa")["label"] == "a"
+        assert engine.status()["encoder"]["depth"] == 0
+    with pytest.raises(EverlearnError, match="depth"):
+        make_engine("state", encoder=text)
