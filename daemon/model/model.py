@@ -117,6 +117,10 @@ class Model:
         return self.serving.learner
 
     @property
+    def encodes_on_gpu(self) -> bool:
+        return self._device.torch.type == "cuda" and not self.parser.inputs.kind.is_numeric
+
+    @property
     def jobs(self) -> list[Job]:
         return [self.backlog, *self.serving.jobs, self.scrub, self.generations]
 

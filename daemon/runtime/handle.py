@@ -26,6 +26,7 @@ from .queues import QueryQueue, Slice, SliceQueue
 T = TypeVar("T")
 
 _SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
+_LONG_ON_GPU = 16  # which fills one pass of the encoder there
 _QUIET_SECONDS = 60
 
 
@@ -62,6 +63,7 @@ class ModelHandle(Job):
         self.first_offsets = model.ledger.offsets()
         self.is_catching_up = False  # it was added beside others, and has the topic still to learn
         self._tokens = self.settings.queue.batch_tokens
+        self._long = _LONG_ON_GPU if model.encodes_on_gpu else _LONG
         self.requests: SliceQueue[Request] = SliceQueue(self.settings.queue.capacity)
         self._events: SliceQueue[Stamped] = SliceQueue(self.settings.queue.capacity)
         self.queries = QueryQueue(model.ledger.path)
@@ -112,7 +114,7 @@ class ModelHandle(Job):
     def slice_tokens(self) -> int:
         """Give the size of a slice. A large one learns faster, but a request may wait for it."""
         quiet = time.monotonic() - self._shared.asked_at > _QUIET_SECONDS
-        return self._tokens * _LONG if quiet else self._tokens // _SHORT
+        return self._tokens * self._long if quiet else self._tokens // _SHORT
 
     def restamp(self, events: list[Stamped]) -> Future[list[Stamped]] | None:
         """Stamp a caller's events after what they change. None means that they are so already."""

@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from ..job import Steps
 from ..keys import Floats, Ints, Keys, Units, Views
+from .mirror import Mirror
 from .partition import Partition
 
 MAX_FETCH = 2048
 _TIE = 1e-5  # closer than this, FAISS's float32 cannot be trusted to order two similarities
 _CHUNK = 8192
+_GPU_SCRATCH_BYTES = 256 * 2**20  # FAISS would take up to 1.5 GB
 _MAX_GROWTH = 32768  # slots; they are cleared at once, while requests wait
 
 # FAISS 1.15 multiplies matrices only from 128,000 numbers of queries up, and is ten times slower
@@ -50,7 +52,10 @@ class Examples(NamedTuple):
 
 
 class Neighbors(NamedTuple):
-    """For each query its k nearest examples, the nearest first."""
+    """For each query its k nearest examples, the nearest first.
+
+    The units and views are on the index's device, and the rest on the CPU.
+    """
 
     numbers: torch.Tensor  # queries by k
     classes: torch.Tensor
@@ -74,8 +79,10 @@ def gpu_count() -> int:
 
 @cache
 def _gpu_resources() -> "faiss.StandardGpuResources":
-    """Give the GPU's resources, which are shared since they take a large scratch area."""
-    return faiss.StandardGpuResources()
+    """Give the GPU's resources, which all indexes share."""
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(_GPU_SCRATCH_BYTES)
+    return resources
 
 
 class KeyIndex:
@@ -90,6 +97,9 @@ class KeyIndex:
         self._rows: NDArray[np.void] = np.zeros(0, np.dtype([*fields, ("alive", "?")], align=True))
         self._slots: dict[int, int] = {}
         self.used = 0
+        self._mirrors: list[Mirror] = []  # of the units and the views
+        if gpu is not None:
+            self._mirrors = [Mirror(torch.device("cuda", gpu)) for _ in range(2)]
         self.probes = 1  # cells that a search looks in
         self.set_partition(None)
 
@@ -205,17 +215,21 @@ class KeyIndex:
     def search(self, queries: Units, k: int) -> Neighbors:
         """The k nearest, or all if there are fewer. Equal keys are taken in order of priority."""
         slots, _ = self._nearest(queries, min(k, len(self)))
-        units = torch.from_numpy(self._units[slots]).double()
-        similarities = (units @ torch.from_numpy(queries).double()[:, :, None])[:, :, 0]
+        units = self._gather(0, slots).double()
+        similarities = (units @ torch.from_numpy(queries).to(units)[:, :, None])[:, :, 0].cpu()
         order = np.lexsort((self._rows["priority"][slots], -similarities.numpy()))
         slots = np.take_along_axis(slots, order, axis=1)
         if (order != np.arange(order.shape[1])).any():
             each = np.arange(len(queries))[:, None]
             similarities, units = similarities[each, order], units[each, order]
         numbers, classes = (torch.from_numpy(self._rows[n][slots]) for n in ("number", "class"))
-        return Neighbors(
-            numbers, classes, similarities, units, torch.from_numpy(self._views[slots])
-        )
+        return Neighbors(numbers, classes, similarities, units, self._gather(1, slots))
+
+    def _gather(self, part: int, slots: Ints) -> torch.Tensor:
+        source = (self._units, self._views)[part]
+        if self._mirrors:
+            return self._mirrors[part].gather(source, self.used, slots)
+        return torch.from_numpy(source[slots])
 
     def nearest(self, queries: Units, k: int) -> Nearest:
         """Search for a caller that needs no keys, and no more than float32's precision."""
