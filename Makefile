@@ -1,10 +1,14 @@
 PYTHON ?= python3
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The two FAISS wheels overwrite each other.
+NO_FAISS := $(BIN)/pip uninstall -qqq --yes faiss-cpu faiss-gpu
 
 .PHONY: demo check test lint mypy pytest install
 
 demo: install
-	$(BIN)/everlearn demo
+	@$(BIN)/everlearn demo
 
 # The unit tests need no server.
 check: TESTS := not benchmark and not integration
@@ -26,14 +30,31 @@ pytest: .venv/installed-dev
 
 install: .venv/installed
 
+# Only on Linux x86-64 do PyPI's wheels bring CUDA, which is of no use without NVIDIA's driver.
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable .
-	touch $@
+	@$(NO_FAISS)
+ifeq ($(shell uname -sm)$(shell command -v nvidia-smi),Linux x86_64)
+	@echo "There is no NVIDIA driver. Installing PyTorch for the CPU."
+	@$(INSTALL) --no-deps --retries 0 --index-url $(TORCH_INDEX) torch 2>/dev/null \
+	  || echo "It could not be had from $(TORCH_INDEX). PyPI's build will do, but is several GB."
+	@echo "Installing the other libraries. This takes a few minutes."
+	@$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	  print(*(d for d in project["dependencies"] if "faiss" not in d), sep="\n")' >.venv/dependencies.txt
+	@$(INSTALL) faiss-cpu --requirement .venv/dependencies.txt
+	@echo "Installing everlearn."
+	@$(INSTALL) --no-deps --editable .
+else
+	@echo "Installing everlearn and its libraries. This takes a few minutes."
+	@$(INSTALL) --editable .
+endif
+	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
-	touch $@ .venv/installed
+	@echo "Installing everlearn and what its tests need. This takes a few minutes."
+	@$(NO_FAISS)
+	@$(INSTALL) --editable ".[dev]"
+	@touch $@ .venv/installed
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "everlearn needs Python 3.11 or later: try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv .venv
