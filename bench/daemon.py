@@ -31,10 +31,10 @@ class Connection:
     def __init__(self, port: int) -> None:
         self._http = http.client.HTTPConnection(_HOST, port, timeout=_PATIENCE_SECONDS)
 
-    def call(self, path: str, body: bytes | None = None) -> Any:
+    def call(self, path: str, body: bytes | None = None, headers: Mapping[str, str] = {}) -> Any:
         """POST the body, or GET without one. The daemon's refusal is a `RequestError`."""
         try:
-            self._http.request("GET" if body is None else "POST", path, body)
+            self._http.request("GET" if body is None else "POST", path, body, dict(headers))
             response = self._http.getresponse()
             reply = orjson.loads(response.read())
         except (OSError, http.client.HTTPException, orjson.JSONDecodeError) as error:

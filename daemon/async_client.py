@@ -26,7 +26,6 @@ from .client import (
     DEFAULT_URL,
     Backoff,
     LineReader,
-    batches,
     connection_errors,
     examples_path,
     join_receipts,
@@ -34,9 +33,9 @@ from .client import (
     open_http,
     prefix_of,
     query_of,
-    serialize,
 )
 from .observe.evaluation import report_of
+from .uploads import Body, EventBodies, json_bodies, serialize
 from .values import spell
 
 
@@ -49,6 +48,7 @@ class AsyncClient:
         self._timeout = timeout
         self._http = open_http(httpx.AsyncClient, url, token, timeout)
         self._prefix = "/v1"
+        self._event_bodies = EventBodies()
 
     def model(self, name: str) -> "AsyncClient":
         """Give the calls of one named model. They share this client, and close with it."""
@@ -58,7 +58,8 @@ class AsyncClient:
 
     async def learn(self, events: Message | Iterable[Message], *, wait: bool = False) -> Reply:
         """Apply events durably. Bad ones are listed under `rejected`; the rest are learned."""
-        return join_receipts(await self._post(examples_path(wait), events_of(events)))
+        bodies = self._event_bodies(events_of(events))
+        return join_receipts(await self._post(examples_path(wait), bodies))
 
     @overload
     async def predict(self, requests: str | Message, **options: Any) -> Reply: ...
@@ -68,7 +69,7 @@ class AsyncClient:
 
     async def predict(self, requests: Any, **options: Any) -> Reply | list[Reply]:
         """Answer a request or a text, or several. `options` are request fields for all of them."""
-        parts = await self._post("/predict", requests_of(requests, options))
+        parts = await self._post("/predict", json_bodies(requests_of(requests, options)))
         return answer_to(requests, [reply for part in parts.values() for reply in part])
 
     async def label(
@@ -117,7 +118,7 @@ class AsyncClient:
             return await self._ask("evaluation", precision=precision)
         parts = [
             await self._call("POST", "/evaluation", content=body, params={"first": first + 1})
-            for first, body in batches(events_of(examples))
+            for first, body, _ in json_bodies(events_of(examples))
         ]
         return report_of(parts, precision)
 
@@ -201,11 +202,8 @@ class AsyncClient:
     async def _send(self, wait: bool, **event: Any) -> Reply:
         return raise_rejection(await self.learn(event, wait=wait))
 
-    async def _post(self, path: str, messages: list[Message]) -> dict[int, Any]:
-        """Send batches in order, and give each one's answer by the index of its first message."""
-        return {
-            first: await self._call("POST", path, content=body) for first, body in batches(messages)
-        }
+    async def _post(self, path: str, bodies: Iterable[Body]) -> dict[int, Any]:
+        return {body.first: await self._call("POST", path, **body.options) for body in bodies}
 
     async def _call(self, method: str, path: str, **options: Any) -> Any:
         async with self._exchange(method, path, **options) as response:
@@ -221,6 +219,7 @@ class AsyncClient:
         with connection_errors(self._http.base_url):
             while True:
                 async with self._http.stream(method, self._prefix + path, **options) as response:
+                    self._event_bodies.note(response)
                     if response.is_success:
                         yield response
                         return

@@ -13,6 +13,8 @@ Message = Mapping[str, Any]
 Reply = dict[str, Any]
 Time = str | datetime  # with a zone
 
+ARROW = "application/vnd.apache.arrow.stream"  # a media type that events may be sent in
+
 
 class Calls(ABC):
     @abstractmethod

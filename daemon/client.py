@@ -1,28 +1,24 @@
 """`Client`: a daemon over HTTP. `AsyncClient` uses the same functions."""
 
-import base64
 import copy
-import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from enum import Enum
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
-from uuid import UUID
 
 import httpx
 import orjson
-from more_itertools import constrained_batches
 
 from .calls import Calls, Message, Reply, Time, allow_not_found
 from .errors import EverlearnError, RequestError
 from .observe.evaluation import report_of
-from .values import is_gap, spell
+from .uploads import Body, EventBodies, json_bodies, serialize
+from .values import spell
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 
@@ -36,9 +32,6 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 _CONNECT_SECONDS = 30
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_BATCH_MESSAGES = 1000
-_BATCH_IMAGES = 64
-_BATCH_BYTES = 4 * 2**20
 _EFFECTS = ("labeled", "unlabeled", "held", "stale", "erased")
 
 
@@ -51,6 +44,7 @@ class Client(Calls):
         self._timeout = timeout
         self._http = open_http(httpx.Client, url, token, timeout)
         self._prefix = "/v1"
+        self._event_bodies = EventBodies()
 
     def model(self, name: str) -> "Client":
         """Give the calls of one named model. They share this client, and close with it."""
@@ -59,17 +53,13 @@ class Client(Calls):
         return view
 
     def _learn(self, events: list[Message], wait: bool = False) -> Reply:
-        path = examples_path(wait)
-        return join_receipts(
-            {first: self._call("POST", path, content=body) for first, body in batches(events)}
-        )
+        return join_receipts(self._post(examples_path(wait), self._event_bodies(events)))
 
     def _learn_and_wait(self, events: list[Message]) -> Reply:
         return self._learn(events, wait=True)
 
     def _predict(self, requests: list[Message]) -> list[Reply]:
-        parts = (self._call("POST", "/predict", content=body) for _, body in batches(requests))
-        return [reply for part in parts for reply in part]
+        return list(chain.from_iterable(self._post("/predict", json_bodies(requests)).values()))
 
     def status(self) -> Reply:
         return dict(self._call("GET", "/status"))
@@ -92,7 +82,7 @@ class Client(Calls):
     def _evaluate(self, examples: list[Message], precision: float) -> Reply:
         parts = [
             self._call("POST", "/evaluation", content=body, params={"first": first + 1})
-            for first, body in batches(examples)
+            for first, body, _ in json_bodies(examples)
         ]
         return report_of(parts, precision)
 
@@ -133,6 +123,10 @@ class Client(Calls):
     def close(self) -> None:
         self._http.close()
 
+    def _post(self, path: str, bodies: Iterable[Body]) -> dict[int, Any]:
+        """Send bodies in order, and give each one's answer by the index of its first message."""
+        return {body.first: self._call("POST", path, **body.options) for body in bodies}
+
     def _call(self, method: str, path: str, **options: Any) -> Any:
         with self._exchange(method, path, **options) as response:
             response.read()
@@ -145,6 +139,7 @@ class Client(Calls):
         with connection_errors(self._http.base_url):
             while True:
                 with self._http.stream(method, self._prefix + path, **options) as response:
+                    self._event_bodies.note(response)
                     if response.is_success:
                         yield response
                         return
@@ -265,33 +260,3 @@ def join_receipts(by_first_index: dict[int, Reply]) -> Reply:
 def _summed(effects: list[Reply]) -> dict[str, int]:
     names = dict.fromkeys(chain(_EFFECTS, *effects))
     return {name: sum(each.get(name, 0) for each in effects) for name in names}
-
-
-def batches(messages: list[Message]) -> Iterator[tuple[int, bytes]]:
-    """Give JSON arrays, each with the index of its first message."""
-
-    def room(item: tuple[int, bytes]) -> int:
-        is_image = item[1].startswith(b"{") and "image" in messages[item[0]]
-        return max(len(item[1]), _BATCH_BYTES // (_BATCH_IMAGES if is_image else _BATCH_MESSAGES))
-
-    items = enumerate(map(serialize, messages))
-    for batch in constrained_batches(items, _BATCH_BYTES, get_len=room, strict=False):
-        yield batch[0][0], b"[%b]" % b",".join(part for _, part in batch)
-
-
-def serialize(message: Message) -> bytes:
-    try:
-        return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY)
-    except TypeError:  # a broken character, say: send it, for the daemon to reject by index
-        return json.dumps(message, default=_plain).encode()
-
-
-def _plain(value: Any) -> Any:
-    if is_gap(value) or isinstance(value, Enum | UUID):
-        return spell(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, bytes | bytearray):
-        return base64.b64encode(value).decode()
-    # What JSON has no form for goes as an object, which no field of a message accepts.
-    return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}

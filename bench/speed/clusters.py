@@ -7,6 +7,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from ...daemon.uploads import arrow_body
 from .corpus import hashed_id
 
 Vectors = NDArray[np.float32]
@@ -54,6 +55,13 @@ class Clusters:
             value = base64.b64encode(vector.astype("<f4")).decode() if packed else vector
             message = {"id": hashed_id(row), "vector": value, "label": f"class-{number}"}
             yield orjson.dumps(message, option=orjson.OPT_SERIALIZE_NUMPY)
+
+    def arrow_bodies(self, start: int, stop: int, size: int) -> Iterator[bytes]:
+        for first in range(start, stop, size):
+            rows = range(first, min(first + size, stop))
+            vectors, classes = self.examples(rows.start, rows.stop)
+            labels = [f"class-{number}" for number in classes.tolist()]
+            yield arrow_body({"id": list(map(hashed_id, rows)), "label": labels}, vectors)
 
     def nearest(self, queries: Vectors, size: int, k: int) -> list[list[str]]:
         """By brute force, the ids of each query's k nearest among `size` rows, nearest first."""

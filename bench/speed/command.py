@@ -22,6 +22,7 @@ _OWN_SETTINGS = ("state_dir", "http.", "kafka.bootstrap_servers")
 
 class Part(StrEnum):
     TEXT = "text"
+    DEPTH = "depth"
     VECTORS = "vectors"
     LATENCY = "latency"
     SCALE = "scale"
@@ -40,6 +41,10 @@ def speed(
     parts: Annotated[list[Part] | None, Argument(help="All of them, if none is named.")] = None,
     data: Annotated[str, Option(help="The texts: a public set or a folder.")] = "banking77",
     texts: Annotated[int | None, _size("Learn only this many of the texts.")] = None,
+    depths: Annotated[
+        list[int] | None,
+        Option("--depth", min=0, help="A depth for the part depth, in place of 0, 1 and 3."),
+    ] = None,
     vectors: Annotated[int, _size("How many vectors the part vectors times.")] = 40_000,
     queries: Annotated[int, _size("How many predictions a percentile is taken from.")] = 500,
     slow_queries: Annotated[int, _size("How many predictions mbpa++ makes.", 0)] = 2,
@@ -67,7 +72,7 @@ def speed(
     flags = {"device": device, "threads": threads}
     named = _named(pairs or []) | {name: value for name, value in flags.items() if value}
 
-    from . import bounds, challenger, growth, idle, latency, models, report, scale, text
+    from . import bounds, challenger, depth, growth, idle, latency, models, report, scale, text
     from . import vectors as vector_part
     from .corpus import Corpus
     from .trial import Trial
@@ -75,6 +80,9 @@ def speed(
     trial = Trial(named, out)
     measures: dict[Part, Callable[[], list[Figure]]] = {
         Part.TEXT: lambda: text.measure(trial, Corpus(data, texts), peer_batch),
+        Part.DEPTH: lambda: depth.measure(
+            trial, Corpus(data, texts), depths or (0, 1, 3), queries, peer_batch
+        ),
         Part.VECTORS: lambda: vector_part.measure(trial, vectors, kafka),
         Part.LATENCY: lambda: latency.measure(trial, Corpus(data, texts), queries, slow_queries),
         Part.SCALE: lambda: scale.measure(trial, memories, queries),

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,7 +30,7 @@ def bodies_of(messages: Iterable[bytes]) -> Iterator[bytes]:
     return (b"[%b]" % b",".join(part) for part in chunked(messages, BODY_EXAMPLES))
 
 
-def send(daemon: Daemon, bodies: Iterable[bytes]) -> float:
+def send(daemon: Daemon, bodies: Iterable[bytes], headers: Mapping[str, str] = {}) -> float:
     """Give the seconds until all are acknowledged. A rejected example is an error."""
     remaining, turn, ended = iter(bodies), threading.Lock(), threading.Event()
 
@@ -41,7 +41,7 @@ def send(daemon: Daemon, bodies: Iterable[bytes]) -> float:
                     body = next(remaining, None)
                 if body is None:
                     return
-                if rejected := connection.call("/v1/examples", body)["rejected"]:
+                if rejected := connection.call("/v1/examples", body, headers)["rejected"]:
                     raise BenchError(f"The daemon rejected an example: {rejected[0]['message']}")
 
     started = time.perf_counter()
@@ -55,12 +55,18 @@ def send(daemon: Daemon, bodies: Iterable[bytes]) -> float:
 
 
 def learn(daemon: Daemon, messages: Sequence[bytes]) -> Learning:
-    bodies, before = list(bodies_of(messages)), labeled(daemon)
+    return learn_bodies(daemon, list(bodies_of(messages)), len(messages))
+
+
+def learn_bodies(
+    daemon: Daemon, bodies: Sequence[bytes], count: int, headers: Mapping[str, str] = {}
+) -> Learning:
+    before = labeled(daemon)
     started = time.perf_counter()
-    acknowledged = send(daemon, bodies)
+    acknowledged = send(daemon, bodies, headers)
     daemon.settle()
     idle = time.perf_counter() - started
-    check_holds(daemon, before + len(messages))
+    check_holds(daemon, before + count)
     return Learning(acknowledged, idle)
 
 

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from ...daemon.model.encoders import TEXT_MODEL
 from ...models.hub import fetch, loading
+from ..contenders.base import terms
 from ..errors import BenchError
 from .clusters import CLASSES, DIMENSIONS, Ints, Vectors
+from .corpus import Text
 from .figures import Missing, absent
 from .trial import Trial
 
@@ -100,6 +102,26 @@ def vowpal_pass(folder: Path, vectors: Vectors, classes: Ints) -> tuple[float, f
     if learned != len(vectors):
         raise BenchError(f"Vowpal Wabbit read {learned:,.0f} of {len(vectors):,} examples.")
     return learned / seconds, 1 - errors / learned
+
+
+def vowpal_words(folder: Path, train: Sequence[Text], test: Sequence[Text]) -> tuple[float, float]:
+    """Texts a second for its own driver, on words and bigrams, and its accuracy in per cent."""
+    from vowpalwabbit import Workspace
+
+    def features(text: str) -> str:
+        return "|f " + " ".join(terms(text, bigrams=True))
+
+    numbers = {label: n for n, label in enumerate(sorted({each.label for each in train}), 1)}
+    lines = (f"{numbers[each.label]} {features(each.text)}\n" for each in train)
+    (path := folder / "texts.vw").write_bytes("".join(lines).encode())
+    bits = min(18 + len(numbers).bit_length(), 26)  # each label has its own copy of the features
+    options = "--quiet", "--oaa", str(len(numbers)), "--bit_precision", str(bits)
+    started = time.perf_counter()
+    workspace = Workspace(arg_list=[*options, "--data", str(path)])
+    seconds = time.perf_counter() - started
+    right = sum(workspace.predict(features(e.text)) == numbers.get(e.label) for e in test)
+    workspace.finish()
+    return len(train) / seconds, 100 * right / len(test)
 
 
 def vowpal_calls(vectors: Vectors, classes: Ints) -> float:

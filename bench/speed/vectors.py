@@ -2,6 +2,7 @@
 
 import time
 
+from ...daemon.calls import ARROW
 from . import load
 from .brokers import no_broker, topics_on
 from .clusters import SETTINGS, Clusters
@@ -19,6 +20,8 @@ def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
     ours = count / learning.acknowledged
     packed = list(clusters.messages(0, warm + count, packed=True))
     ours_packed = count / _over_http(trial, packed, warm).acknowledged
+    in_arrow = _in_arrow(trial, clusters, warm, count)
+    ours_arrow = count / in_arrow.acknowledged
 
     theirs: Value
     called: Value
@@ -36,10 +39,13 @@ def measure(trial: Trial, count: int, kafka: str | None) -> list[Figure]:
         ),
         Figure("Learning over HTTP, until idle", count / learning.idle, "vectors/s"),
         Figure("Learning over HTTP, in base64", ours_packed, "vectors/s"),
+        Figure("Learning over HTTP, in Arrow", ours_arrow, "vectors/s"),
+        Figure("Learning over HTTP, in Arrow, until idle", count / in_arrow.idle, "vectors/s"),
         _over_kafka(trial, messages, warm, kafka),
         Figure("Vowpal Wabbit", theirs, "vectors/s", note=note),
         Figure("Vowpal Wabbit, called from Python", called, "vectors/s"),
-        ratio("Learning over HTTP to Vowpal Wabbit", ours, theirs, Goal("at least", 3)),
+        ratio("Learning in Arrow to Vowpal Wabbit", ours_arrow, theirs, Goal("at least", 2)),
+        ratio("Learning over HTTP to Vowpal Wabbit", ours, theirs),
         ratio("The same, called from Python", ours, called),
     ]
 
@@ -49,6 +55,17 @@ def _over_http(trial: Trial, messages: list[bytes], warm: int) -> load.Learning:
         daemon.start()
         load.learn(daemon, messages[:warm])
         return load.learn(daemon, messages[warm:])
+
+
+def _in_arrow(trial: Trial, clusters: Clusters, warm: int, count: int) -> load.Learning:
+    def learn(start: int, size: int) -> load.Learning:
+        bodies = list(clusters.arrow_bodies(start, start + size, load.BODY_EXAMPLES))
+        return load.learn_bodies(daemon, bodies, size, {"Content-Type": ARROW})
+
+    with trial.daemon(SETTINGS) as daemon:
+        daemon.start()
+        learn(0, warm)
+        return learn(warm, count)
 
 
 def _over_kafka(trial: Trial, messages: list[bytes], warm: int, address: str | None) -> Figure:

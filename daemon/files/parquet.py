@@ -16,13 +16,9 @@ _BATCH_ROWS = 1024
 
 
 def read_parquet(data: BinaryIO, selection: Selection) -> Iterator[Row]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError as error:
-        raise FileError(
-            "reading Parquet needs pyarrow. Install it with: pip install pyarrow"
-        ) from error
+    import pyarrow
+    import pyarrow.parquet
+
     try:
         yield from _rows(pyarrow.parquet.ParquetFile(data, pre_buffer=False), selection)
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:

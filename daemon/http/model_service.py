@@ -11,7 +11,7 @@ from ...models.device import usable_cores
 from ..calls import Reply
 from ..errors import RequestError
 from ..protocol.codec import decode_body
-from ..protocol.event_batch import EventBatch, Parsed, parse_body
+from ..protocol.event_batch import EventBatch, Parsed, parse_arrow, parse_body
 from ..protocol.parser_process import ParserProcess
 from ..protocol.request_batch import RequestBatch
 from ..runtime.handle import ModelHandle
@@ -39,13 +39,15 @@ class ModelService:
         if self._parsing:
             self._parsing.close()
 
-    async def learn(self, body: bytes, wait: bool) -> Reply:
+    async def learn(self, body: bytes, wait: bool, is_arrow: bool) -> Reply:
         def parse() -> Parsed:
             parser, process = self.model.parser, len(body) > _APART_BYTES and self._parsing
             with self.metrics.time("parse"):
+                if is_arrow:
+                    return parse_arrow(parser, body)
                 return process.parse(body) if process else parse_body(parser, body)
 
-        return await self.learn_parsed(await parsed_for([self], len(body), parse), wait)
+        return await self.learn_parsed(await parsed_for([self], len(body), parse, is_arrow), wait)
 
     async def learn_parsed(self, parsed: Parsed, wait: bool) -> Reply:
         if not parsed.versions:
@@ -116,9 +118,11 @@ class ModelService:
             return failures, effects if is_applied else None
 
 
-async def parsed_for(services: Sequence[ModelService], size: int, parse: Callable[[], T]) -> T:
+async def parsed_for(
+    services: Sequence[ModelService], size: int, parse: Callable[[], T], may_grow: bool = False
+) -> T:
     has_files = any(each.model.parser.inputs.kind.is_file for each in services)
-    quick = size * len(services) <= _INLINE_BYTES and not has_files
+    quick = size * len(services) <= _INLINE_BYTES and not (has_files or may_grow)
     return parse() if quick else await asyncio.to_thread(parse)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.security import HTTPBearer
 
+from ..calls import ARROW
 from ..errors import RequestError, invalid
 from ..files import Columns
 from ..observe.evaluation import DEFAULT_PRECISION, report_of
@@ -22,8 +23,11 @@ from .guard import Guard
 from .replies import json_reply
 from .service import Service
 
-_TAR = {BackupResponse.media_type: {"schema": {"type": "string", "format": "binary"}}}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_TAR = {BackupResponse.media_type: _BINARY}
 _EXAMPLE = {"text": "Where is it?", "label": "delivery"}
+_EVENTS = schema.body_of(schema.EventMessage, _EXAMPLE)
+_EVENTS["requestBody"]["content"][ARROW] = _BINARY
 _CHALLENGER_BYTES = 2**16
 _WAIT = {
     "name": "wait",
@@ -84,14 +88,17 @@ def model_routes(service: Service, guard: Guard, bodies: Bodies, by_name: bool) 
     @api.post(
         "/examples",
         response_model=schema.SharedReceipt if is_shared else schema.Receipt,
-        openapi_extra=schema.body_of(schema.EventMessage, _EXAMPLE) | {"parameters": [_WAIT]},
+        openapi_extra=_EVENTS | {"parameters": [_WAIT]},
     )
     async def learn(request: Request) -> Response:
         """Apply events. The reply comes once they are durable."""
         wait = request.query_params.get("wait", "").lower() in ("true", "1")
         target = service.targets[name_of(request)]
+        is_arrow = request.headers.get("content-type", "").lower().startswith(ARROW)
         async with bodies.read(request, target.settings.limits.body_bytes) as body:
-            return json_reply(await target.learn(body, wait))
+            reply = json_reply(await target.learn(body, wait, is_arrow))
+        reply.headers["Accept-Post"] = ", ".join(_EVENTS["requestBody"]["content"])
+        return reply
 
     @api.post(
         "/predict",

@@ -35,13 +35,18 @@ class SharedService:
         self.settings, self.metrics, self._clock = worker.settings, worker.metrics, worker.clock
         self._router, self._models, self._writer = router, models, writer
 
-    async def learn(self, body: bytes, wait: bool) -> Reply:
+    async def learn(self, body: bytes, wait: bool, is_arrow: bool) -> Reply:
         def parse() -> SharedBatch:
-            messages, _ = decode_body(body, self.settings.limits)
+            if is_arrow:
+                from ..protocol.arrow import read_columns, rows_in  # pyarrow is large
+
+                messages = list(rows_in(read_columns(body, self.settings.limits)))
+            else:
+                messages, _ = decode_body(body, self.settings.limits)
             return SharedBatch(self._router, messages, self._clock)
 
         models = self._models
-        batch = await parsed_for(list(models.values()), len(body), parse)
+        batch = await parsed_for(list(models.values()), len(body), parse, is_arrow)
         events = await _all({name: models[name].restamp(e) for name, e in batch.events.items()})
         failures: dict[int, RequestError | None] = {}
         effects: _Effects | None

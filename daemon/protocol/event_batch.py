@@ -70,6 +70,16 @@ def parse_body(parser: Parser, body: bytes) -> Parsed:
     return parse_events(parser, messages if parser.inputs.kind.is_numeric else list(messages))
 
 
+def parse_arrow(parser: Parser, body: bytes) -> Parsed:
+    """Parse an Arrow body. Plain examples with vectors are checked a column at a time."""
+    from .arrow import read_columns, rows_in  # pyarrow is large
+
+    columns = read_columns(body, parser.limits)
+    if (events := parser.plain_vectors(columns)) is not None:
+        return Parsed(list(events), set(), {})
+    return parse_events(parser, rows_in(columns))
+
+
 class EventBatch:
     """This holds a caller's events. The sound ones are in `events`, stamped in order."""
 

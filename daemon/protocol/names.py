@@ -2,7 +2,7 @@
 
 import numbers
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..errors import RequestError, invalid
@@ -43,6 +43,13 @@ def read_name(fields: Mapping[str, Any], name: str) -> str | None:
         raise invalid(f'"{name}" is empty. Leave it out, or send null.')
     to_utf8(name, value)
     return str(value)
+
+
+def check_names(name: str, values: Collection[str]) -> None:
+    """Raise as `read_name` would for any of these strings, from Arrow and so valid UTF-8."""
+    if values:
+        for doubtful in (max(values, key=len), min(values, key=len), *filter(str.isspace, values)):
+            read_name({name: doubtful}, name)
 
 
 def read_label(fields: Mapping[str, Any], name: str) -> str | None:

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import orjson
@@ -27,9 +28,10 @@ from .codec import decode
 from .features import add_features
 from .inputs import KINDS, InputReader
 from .inputs.base import check_text, to_utf8
+from .inputs.vector import VectorInput
 from .label_limit import LabelLimit
 from .mapping import FieldMapper, is_envelope
-from .names import is_integer, read_label, read_name, read_tags
+from .names import check_names, is_integer, read_label, read_name, read_tags
 from .schema import MAX_TOP_K, EventMessage, RequestMessage
 from .tasks import TASKS
 from .tasks.base import Task
@@ -144,6 +146,24 @@ class Parser:
             return Remember(example_id, value, served, subject)
         confirmed = _switch(fields, "confirmed", None) if "confirmed" in fields else None
         return Upsert(example_id, value, label, subject, confirmed, answer)
+
+    def plain_vectors(self, columns: Mapping[str, Sequence[Any]]) -> Iterator[Upsert] | None:
+        """Read columns of ids, vectors, labels and subjects. Give None if any row needs more."""
+        kind, gaps = self.inputs.kind, [None] * len(columns.get("id", ()))
+        is_plain = {"id", "vector"} <= columns.keys() <= {"id", "vector", "label", "subject"}
+        if not is_plain or self._mapper or self.task.target != "label":
+            return None
+        ids, labels, subjects = (columns.get(name, gaps) for name in ("id", "label", "subject"))
+        if None in ids or not set(map(type, chain(ids, labels, subjects))) <= {str, type(None)}:
+            return None
+        try:
+            label_of = {each: read_label({"label": each}, "label") for each in set(labels)}
+            check_names("id", ids)
+            check_names("subject", set(subjects) - {None})
+        except RequestError:
+            return None
+        inputs = kind.read_matrix(columns["vector"]) if isinstance(kind, VectorInput) else None
+        return map(Upsert, ids, inputs, map(label_of.get, labels), subjects) if inputs else None
 
     def _input(self, fields: dict[str, Any]) -> Input | None:
         given = self.inputs.read(fields)

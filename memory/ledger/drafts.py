@@ -31,13 +31,16 @@ class Drafts:
         self._encode = encode
         self._drafts: dict[str, Draft] = {}
         self._unwritten: dict[str, Draft] = {}
-        self._priorities: dict[str, int] = {}
+        self.priorities: dict[str, int] = {}
         self.position = ledger.counter("position")
+
+    def __bool__(self) -> bool:
+        return bool(self._drafts)
 
     def read(self, ids: Iterable[str]) -> None:
         """Read these ids' records, so that they can be edited."""
         priorities = {each: priority_of(each) for each in ids}
-        self._priorities |= priorities
+        self.priorities |= priorities
         self.open(self._ledger.by_ids(priorities))
 
     def input_of(self, draft: Draft, like: Input | None = None) -> Input:
@@ -80,7 +83,7 @@ class Drafts:
     def edit(self, example_id: str) -> Draft:
         draft = self._drafts.get(example_id)
         if draft is None:
-            record = Record(0, example_id, self._priorities[example_id])
+            record = Record(0, example_id, self.priorities[example_id])
             draft = self._drafts[example_id] = Draft(record, None, None, None, None, None)
         self._unwritten[example_id] = draft
         return draft
@@ -104,7 +107,8 @@ class Drafts:
             if not had_row:
                 new.append(record)
         self._ledger.delete(gone)
-        self._ledger.write(kept, new)
+        self._ledger.write(kept)
+        self._ledger.index_ids({each.id: (each.priority, each.number) for each in new})
         self._unwritten.clear()
 
     def write_inputs(self, changes: Changes) -> None:

@@ -212,17 +212,24 @@ class Ledger:
             self._db.execute(f"REPLACE INTO {table} VALUES {marks}", values)
             start += size
 
-    def write(self, records: Sequence[Record], new: Iterable[Record]) -> None:
-        """Write records. `new` are those of them that have no row yet."""
-        columns = zip(_COLUMNS, zip(*map(_columns_of, records), strict=True), strict=bool(records))
+    def write(self, records: Sequence[Record]) -> None:
+        if records:
+            columns = zip(*map(_columns_of, records), strict=True)
+            self.write_columns(dict(zip(_COLUMNS, columns, strict=True)))
+
+    def write_columns(self, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Write rows, given the values of each column. Those that are new need `index_ids`."""
         # None is slow to bind too, so a column that has nothing else is left out.
         given = {
             name: map(_BOUND_AS[name], column) if name in _BOUND_AS else column
-            for name, column in columns
-            if column.count(None) < len(column)
+            for name, column in columns.items()
+            if column[0] is not None or column.count(None) < len(column)
         }
         self._replace(f"examples ({', '.join(given)})", list(zip(*given.values(), strict=True)))
-        self._ids.add({record.id: (record.priority, record.number) for record in new})
+
+    def index_ids(self, rows: Mapping[str, tuple[int, int]]) -> None:
+        """Note the priority and the number of each id that has just been given a row."""
+        self._ids.add(rows)
 
     def delete(self, records: Iterable[Record]) -> None:
         if numbers := {record.id: record.number for record in records}:

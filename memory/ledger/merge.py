@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..keys import Keys
+from .appends import Append
 from .bulk import BulkChange, Column, span_of, stamps_in
 from .changes import Changes, Effects, Outcome, Scored
 from .drafts import Drafts
@@ -53,7 +54,7 @@ class Merge:
     ) -> None:
         """`is_trained_on` says by priority whether an encoder was fine-tuned on an example."""
         self._ledger = ledger
-        self._is_trained_on = is_trained_on
+        self._encode, self._is_trained_on = encode, is_trained_on
         self._drafts = Drafts(ledger, encode)
         self._changes = Changes()
         self._room = STEP_ROWS  # for bulk changes
@@ -68,7 +69,10 @@ class Merge:
         self._erased_subjects = self._ledger.erased_until("subject", subjects)
         self._drafts.read(ids)
         self._parts = Parts(self._ledger, self._drafts, limits.present)
-        results = [self._apply(stamp, event) for stamp, event in events]
+        if len(ids) == len(events) > 0 and self._is_append(events, limits):
+            results = self._append(events)
+        else:
+            results = [self._apply(stamp, event) for stamp, event in events]
         self._changes.outcomes = [outcome for outcome, _ in results]
         self._changes.effects = [effects for _, effects in results]
         bulk_changes = self._ledger.bulk_changes
@@ -81,6 +85,27 @@ class Merge:
         self._ledger.latest = max(self._ledger.latest, time_of(last))
         self._ledger.set_counters(position=self._drafts.position, latest=self._ledger.latest)
         return self._changes
+
+    def _is_append(self, events: Sequence[Stamped], limits: Limits) -> bool:
+        """Say whether events, each of an id of its own, are new examples that will all stay."""
+        ledger, earliest = self._ledger, min(stamp for stamp, _ in events)
+        if self._drafts or self._erased_ids or self._erased_subjects or ledger.bulk_changes:
+            return False
+        return (
+            all(type(event) is Upsert and event.input for _, event in events)
+            and all(window.end <= earliest for window in ledger.rules.in_force)
+            and earliest >= (limits.oldest or NEVER)
+            and all(
+                limit is None or ledger.counts[kind] + len(events) <= limit
+                for kind, limit in limits.counts.items()
+            )
+        )
+
+    def _append(self, events: Sequence[Stamped]) -> list[_Result]:
+        drafts, append = self._drafts, Append(self._ledger, events)
+        kinds = append.write(drafts.position, drafts.priorities, self._encode, self._changes)
+        drafts.position += len(events)
+        return list(map(_STORED_AS.__getitem__, kinds))
 
     def _apply(self, stamp: Stamp, event: Event) -> _Result:
         if isinstance(event, Forget):

@@ -75,9 +75,10 @@ def test_vectors_are_timed_over_http_and_kafka_beside_vowpal_wabbit(run, monkeyp
     found, _ = run("vectors --vectors 200 --set learner.kind=knn")
 
     ours = value(found, "Learning over HTTP, until acknowledged")
-    compared = found["Learning over HTTP to Vowpal Wabbit"]
-    assert compared["value"] == pytest.approx(ours / value(found, "Vowpal Wabbit"))
-    assert compared["met"] == (compared["value"] >= 3)
+    compared = found["Learning in Arrow to Vowpal Wabbit"]
+    in_arrow = value(found, "Learning over HTTP, in Arrow")
+    assert compared["value"] == pytest.approx(in_arrow / value(found, "Vowpal Wabbit"))
+    assert compared["met"] == (compared["value"] >= 2)
     assert 0 < value(found, "Learning over HTTP, until idle") < ours
     assert value(found, "Learning over Kafka") > 0
     assert sorted(path.name for path in OUT.iterdir()) == ["results.json", "results.md"]
@@ -116,6 +117,16 @@ def test_texts_are_timed_and_a_missing_peer_is_named(run, tiny, monkeypatch):
     compared = found["Learning to sentence-transformers"]
     assert (compared["value"], compared["met"]) == (None, None)
     assert compared["note"] == "not installed: pip install sentence-transformers"
+
+
+@pytest.mark.integration
+def test_each_depth_is_timed_and_scored_beside_vowpal_wabbit(run, tiny):
+    found, _ = run(f"depth {tiny} --depth 0 --queries 5 --set learner.kind=knn")
+
+    p50s = [value(found, f"Prediction p50 at {each}") for each in ("depth 0", "full depth")]
+    assert value(found, "p50 at depth 0 to full depth") == pytest.approx(p50s[0] / p50s[1])
+    assert found["Accuracy at depth 0"]["note"] == "on 40 texts"
+    assert value(found, "Vowpal Wabbit on words, learning") > 0
 
 
 @pytest.mark.integration

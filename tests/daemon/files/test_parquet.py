@@ -1,11 +1,7 @@
 import io
-import sys
 
 import pyarrow
 import pyarrow.parquet
-import pytest
-
-from everlearn.daemon.files import FileError
 
 
 def parquet(**columns):
@@ -32,13 +28,6 @@ def test_rows_are_counted_across_batches(rows):
     found = rows(parquet(text=[str(n) for n in range(1, 2501)]))
     assert [row.line for row in found] == [int(row.fields["text"]) for row in found]
     assert (found[1249].progress, found[-1].progress) == (0.5, 1.0)
-
-
-def test_without_pyarrow_the_message_names_the_extra(rows, monkeypatch):
-    content = parquet(text=["a"])
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(FileError, match=r"pip install pyarrow"):
-        rows(content)
 
 
 def test_a_hugging_face_label_column_gives_its_names(messages):

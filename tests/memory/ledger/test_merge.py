@@ -162,3 +162,43 @@ def test_a_failed_transaction_leaves_nothing_behind(model, monkeypatch):
     assert model.status() == before
     deliver(model, (1, {"id": "old", "vector": V, "label": "c0"}))
     assert model.label_counts["c0"] == 3
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 2**32), most=st.sampled_from([None, 12]))
+def test_an_append_writes_the_rows_that_a_merge_would(seed, most):
+    generator = random.Random(seed)
+
+    def new(number):
+        optional = {"label": generator.choice("abc"), "subject": generator.choice("st")}
+        optional |= {"confirmed": generator.random() < 0.5, "features": {"plan": "pro"}}
+        given = {name: value for name, value in optional.items() if generator.random() < 0.7}
+        return {"id": f"n{number}", "vector": generator.choice(VECTORS), **given}
+
+    others = [
+        {"op": "rename", "label": "a", "to": "b"},
+        {"op": "retire", "label": "c"},
+        {"op": "forget", "subject": "s"},
+        {"op": "forget", "id": "n17"},
+        {"op": "revert", "since": "1970-01-01T00:00:00Z"},
+    ]
+    times = iter(generator.sample(range(1, 1000), 40))
+    batches = [[(next(times), new(5 * n + m)) for m in range(5)] for n in range(6)]
+    for other in generator.sample(others, 2):
+        batches.insert(generator.randrange(1, 6), [(next(times), other)])
+
+    def result(root):
+        with open_model(root, ledger={"max_examples": most}) as model:
+            model.parser.admit = lambda *given: None  # the revert's window is long past
+            for batch in batches:
+                deliver(model, *batch)
+            database = model.ledger._db
+            tables = [list(database.execute(f"SELECT * FROM {t}")) for t in ("examples", "inputs")]
+            return tables, model.ledger.counts, model.status(), ask(model, queries(5))
+
+    with tempfile.TemporaryDirectory() as root:
+        with mock.patch.object(merge, "Append", wraps=merge.Append) as used:
+            appended = result(Path(root, "a"))
+        with mock.patch.object(merge.Merge, "_is_append", return_value=False):
+            assert appended == result(Path(root, "b"))
+    assert used.called

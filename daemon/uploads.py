@@ -1,0 +1,123 @@
+"""A client's messages go in bodies of bounded size: JSON, or Arrow for examples with vectors."""
+
+import base64
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from enum import Enum
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import httpx
+import orjson
+from more_itertools import constrained_batches
+
+from .calls import ARROW, Message
+from .values import is_gap, spell
+
+_BATCH_MESSAGES = 1000
+_BATCH_IMAGES = 64
+_BATCH_BYTES = 4 * 2**20
+_FEWEST_FOR_ARROW = 16
+_NAMES = ("id", "label", "subject")
+_COLUMNS = {"vector", *_NAMES}
+
+
+class Body(NamedTuple):
+    first: int  # the index of its first message
+    content: bytes
+    media_type: str = "application/json"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Give the arguments with which httpx sends it."""
+        return {"content": self.content, "headers": {"Content-Type": self.media_type}}
+
+
+class EventBodies:
+    """This makes bodies of events. It uses Arrow once the daemon has said that it takes that."""
+
+    def __init__(self) -> None:
+        self._takes_arrow = False
+
+    def note(self, response: httpx.Response) -> None:
+        """Learn from any reply to events. An older daemon would take Arrow for bad JSON."""
+        if response.request.method == "POST" and response.url.path.endswith("/examples"):
+            self._takes_arrow = ARROW in response.headers.get("Accept-Post", "")
+
+    def __call__(self, events: list[Message]) -> Iterator[Body]:
+        for first in range(0, len(events), _BATCH_MESSAGES):
+            part = events[first : first + _BATCH_MESSAGES]
+            bodies = (self._takes_arrow and _arrow_bodies(part)) or json_bodies(part)
+            yield from (body._replace(first=first + body.first) for body in bodies)
+
+
+def json_bodies(messages: list[Message]) -> Iterator[Body]:
+    def room(item: tuple[int, bytes]) -> int:
+        is_image = item[1].startswith(b"{") and "image" in messages[item[0]]
+        return max(len(item[1]), _BATCH_BYTES // (_BATCH_IMAGES if is_image else _BATCH_MESSAGES))
+
+    items = enumerate(map(serialize, messages))
+    for batch in constrained_batches(items, _BATCH_BYTES, get_len=room, strict=False):
+        yield Body(batch[0][0], b"[%b]" % b",".join(part for _, part in batch))
+
+
+def arrow_body(columns: Mapping[str, Sequence[str | None]], vectors: Any) -> bytes:
+    """Write columns of names, and a matrix with a vector a row, as an Arrow IPC stream."""
+    import pyarrow as pa
+
+    arrays = {name: pa.array(values, pa.string()) for name, values in columns.items()}
+    arrays["vector"] = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    batch, stream = pa.record_batch(arrays), pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, batch.schema) as writer:
+        writer.write(batch)
+    return bytes(stream.getvalue())
+
+
+def _arrow_bodies(events: list[Message]) -> list[Body]:
+    """Give none unless all are plain examples. JSON can carry any mistake, to be named by index."""
+    if len(events) < _FEWEST_FOR_ARROW or not all(map(_is_plain, events)):
+        return []
+    import numpy as np
+
+    columns = {name: [spell(each.get(name)) for each in events] for name in _NAMES}
+    if not all(set(map(type, values)) <= {str, type(None)} for values in columns.values()):
+        return []
+    with suppress(ValueError):  # vectors of several lengths, or a broken character
+        vectors = np.array([each["vector"] for each in events])
+        rows = max(1, _BATCH_BYTES // 2 // vectors[0].nbytes)
+        bodies = []
+        for first in range(0, len(events), rows):
+            names = {name: values[first : first + rows] for name, values in columns.items()}
+            bodies.append(Body(first, arrow_body(names, vectors[first : first + rows]), ARROW))
+        if all(len(body.content) <= _BATCH_BYTES for body in bodies):
+            return bodies
+    return []
+
+
+def _is_plain(event: Message) -> bool:
+    if type(event) is not dict or not event.keys() <= _COLUMNS:
+        return False
+    vector: Any = event.get("vector")
+    if type(vector) is list:
+        return set(map(type, vector)) == {float}
+    is_array = type(vector).__name__ == "ndarray"
+    return is_array and vector.ndim == 1 and vector.size > 0 and vector.dtype.char in "fd"
+
+
+def serialize(message: Message) -> bytes:
+    try:
+        return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY)
+    except TypeError:  # a broken character, say: send it, for the daemon to reject by index
+        return json.dumps(message, default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    if is_gap(value) or isinstance(value, Enum | UUID):
+        return spell(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    # What JSON has no form for goes as an object, which no field of a message accepts.
+    return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}
