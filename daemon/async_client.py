@@ -103,9 +103,9 @@ class AsyncClient:
         return list((await self._call("GET", "/labels"))["labels"])
 
     async def example(self, example_id: str, *, version: bool = False) -> Reply | None:
-        wanted = {"id": spell(example_id), "version": version}
+        wanted = {"id": spell(example_id), "version": version or None}
         with allow_not_found():
-            return dict(await self._call("GET", "/examples", params=wanted))
+            return dict(await self._call("GET", "/examples", params=query_of(wanted)))
         return None
 
     async def review(self, limit: int = 20, kind: str = "all") -> Reply:
@@ -164,7 +164,7 @@ class AsyncClient:
     ) -> AsyncIterator[Reply]:
         wanted = query_of({"subject": subject, "label": label, "since": since, "search": search})
         lines = LineReader()
-        async with self._exchange("GET", "/export", params=wanted) as response:
+        async with self._exchange("GET", "/export", params=query_of(wanted)) as response:
             async for chunk in response.aiter_bytes():
                 for event in lines.feed(chunk):
                     yield event

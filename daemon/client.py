@@ -68,9 +68,9 @@ class Client(Calls):
         return list(self._call("GET", "/labels")["labels"])
 
     def example(self, example_id: str, *, version: bool = False) -> Reply | None:
-        wanted = {"id": spell(example_id), "version": version}
+        wanted = {"id": spell(example_id), "version": version or None}
         with allow_not_found():
-            return dict(self._call("GET", "/examples", params=wanted))
+            return dict(self._call("GET", "/examples", params=query_of(wanted)))
         return None
 
     def _ask(self, route: str, **parameters: Any) -> Reply:

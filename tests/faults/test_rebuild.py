@@ -12,7 +12,7 @@ pytestmark = pytest.mark.integration
 SIGNAL_AT_THE_MANIFEST = """
 import os
 from everlearn.memory.folder.state_folder import StateFolder
-StateFolder.bind = lambda *_: os.kill(os.getpid(), {})
+StateFolder.record = lambda *_: os.kill(os.getpid(), {})
 """
 
 

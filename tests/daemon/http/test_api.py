@@ -59,7 +59,7 @@ def test_replies_have_the_shapes_that_openapi_gives(daemon):
     assert schema.LabelReply(**answer).model_dump(exclude_unset=True) == answer
     assert schema.Failure(**failure).model_dump() == failure
     receipt = daemon.http.post("/v1/examples", json=[*clusters(1), {}]).json()
-    assert schema.Receipt(**receipt).model_dump() == receipt
+    assert schema.Receipt(**receipt).model_dump(exclude_unset=True) == receipt
 
 
 def test_overload_gets_429_and_concurrent_replies_are_not_mixed_up(daemon):
