@@ -1,7 +1,9 @@
 """Makes the keys of inputs, and tells of texts that the model reads only in part."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ...memory.keys import Keys
@@ -39,6 +41,21 @@ class KeyMaker:
         fresh = iter(encoded.split() if encoded else ())
         keys = [each.key or next(fresh) for each in inputs]
         return Keys.stack(keys, self._encoder.dimensions, self._encoder.view_dimensions)
+
+    @contextmanager
+    def encoding_ahead(self, inputs: Sequence[Input]) -> Iterator[None]:
+        """Give waiting inputs their keys on another thread, as an encode worker would."""
+        bare = [each for each in inputs if each.payload and each.key is None]
+        if self.reads_again or not bare:
+            yield
+            return
+        with ThreadPoolExecutor(1, "encode-ahead") as thread:
+            keys = thread.submit(self.of_examples, bare)
+            yield
+        if keys.exception() is None:  # else it comes again, in these inputs' own transaction
+            identity = self._encoder.description["identity"]
+            for each, key in zip(bare, keys.result().split(), strict=True):
+                each.key, each.encoder, each.value = key, identity, None
 
     def read(self, given: Input) -> Input:
         """Give an input whose value is what this encoder reads."""

@@ -61,6 +61,7 @@ class Model:
         self.quality = Quality(metrics, settings.metrics)
         self._device = device
         self._is_abandoned = False
+        self.is_appending = False  # whether the last events were all new examples
         with ExitStack() as resources:
             self._open(resources, encoders)
             self.backlog = Backlog(self)
@@ -159,7 +160,9 @@ class Model:
     def has_reached(self, position: int) -> bool:
         return all(job.position is None or job.position >= position for job in self.jobs)
 
-    def apply(self, events: Sequence[Stamped], offsets: Offsets | None = None) -> list[Effects]:
+    def apply(
+        self, events: Sequence[Stamped], offsets: Offsets | None = None, is_bulk: bool = False
+    ) -> list[Effects]:
         """Commit events with their offsets, then learn. docs/architecture.md goes through it."""
         for job in self.jobs:
             while job.blocks_writes:
@@ -172,7 +175,8 @@ class Model:
             self.ledger.set_offsets(offsets or {})
             self.ledger.set_counters(clock=self.clock.last)
         # From here on all is derived from the ledger, and a crash loses nothing.
-        sampled = self._test_then_train(changes)
+        self.is_appending = changes.is_append
+        sampled = self._test_then_train(changes, is_bulk)
         self.generations.follow(changes)
         with self.metrics.time("learn"):
             self.serving.learn(changes)
@@ -217,11 +221,11 @@ class Model:
             "version": VERSION,
         } | {name: value for name, value in optional.items() if value}
 
-    def _test_then_train(self, changes: Changes) -> list[tuple[Stored, str]]:
+    def _test_then_train(self, changes: Changes, is_bulk: bool) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""
         seen = {each.priority for each in changes.removed} | {s.priority for s in changes.scored}
         sample = self.quality.sample([e for e in changes.added if e.priority not in seen])
-        if not (sample and self._sampling.is_open):
+        if not (sample and self._sampling.is_open(is_bulk)):
             return []
         with self._sampling.spending():
             return list(zip(sample, self.serving.answerer.guesses(sample), strict=False))

@@ -33,9 +33,10 @@ class SamplingBudget:
     def __init__(self) -> None:
         self._earned_at = -math.inf  # when the time that has been spent will have been earned
 
-    @property
-    def is_open(self) -> bool:
-        return (self._earned_at - time.monotonic()) * _SAMPLING_SHARE < _BURST_SECONDS
+    def is_open(self, is_bulk: bool) -> bool:
+        """Say whether a transaction may be sampled. A bulk load gets no time in advance."""
+        advance = 0 if is_bulk else _BURST_SECONDS
+        return (self._earned_at - time.monotonic()) * _SAMPLING_SHARE < advance
 
     @contextmanager
     def spending(self) -> Iterator[None]:

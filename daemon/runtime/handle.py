@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from ...memory.errors import ledger_errors
 from ...memory.folder.backup import Backup
 from ...memory.job import Job, Priority, Steps
-from ...memory.ledger import Effects, Offsets, Stamped
+from ...memory.ledger import Effects, Input, Offsets, Stamped
 from ..calls import Reply
 from ..errors import RequestError
 from ..model.model import Model
 from ..model.queries import QUERIES
 from ..protocol.event_batch import Traces
 from ..protocol.parser import Request
-from ..protocol.slices import slices
+from ..protocol.slices import input_of, slices
 from .awaited import AwaitedEvents
 from .queues import QueryQueue, Slice, SliceQueue
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 _SHORT, _LONG = 8, 4  # a slice of learning is a batch of requests divided, or multiplied, by these
 _LONG_ON_GPU = 16  # which fills one pass of the encoder there
 _QUIET_SECONDS = 60
+_BULK_EVENTS = 128  # in a slice
 
 
 class WorkerState:
@@ -113,8 +114,11 @@ class ModelHandle(Job):
     @property
     def slice_tokens(self) -> int:
         """Give the size of a slice. A large one learns faster, but a request may wait for it."""
-        quiet = time.monotonic() - self._shared.asked_at > _QUIET_SECONDS
-        return self._tokens * self._long if quiet else self._tokens // _SHORT
+        return self._tokens * self._long if self._is_quiet else self._tokens // _SHORT
+
+    @property
+    def _is_quiet(self) -> bool:
+        return time.monotonic() - self._shared.asked_at > _QUIET_SECONDS
 
     def restamp(self, events: list[Stamped]) -> Future[list[Stamped]] | None:
         """Stamp a caller's events after what they change. None means that they are so already."""
@@ -184,11 +188,21 @@ class ModelHandle(Job):
         parts = self._take(self._events, self.slice_tokens, "event_queue")
         offsets = {partition: at for part in parts for partition, at in part.offsets.items()}
         events = [event for part in parts for event in part.items]
-        self.awaited.note(events, effects := self._model.apply(events, offsets))
-        remaining = iter(effects)
-        for part in parts:
-            part.future.set_result(list(islice(remaining, len(part.items))))
+        with self._model.serving.key_maker.encoding_ahead(self._next_inputs()):
+            effects = self._model.apply(events, offsets, len(events) >= _BULK_EVENTS)
+            self.awaited.note(events, effects)
+            remaining = iter(effects)
+            for part in parts:
+                part.future.set_result(list(islice(remaining, len(part.items))))
         self._shared.learned_at = time.monotonic()
+
+    def _next_inputs(self) -> list[Input]:
+        """Give the inputs to encode during this step. A repeat would need no encoding at all."""
+        is_worth_it = self._model.is_appending and not self.parser.inputs.kind.is_numeric
+        if not (is_worth_it and self._is_quiet):
+            return []
+        with self._shared.wake:
+            return list(filter(None, map(input_of, self._events.peek(self.slice_tokens))))
 
     def answer_batch(self) -> None:
         parts = self._take(self.requests, self._request_tokens, "request_queue")

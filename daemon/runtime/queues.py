@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -53,6 +53,13 @@ class SliceQueue(Generic[Sliced]):
             raise RequestError("overloaded", "The queue is full. Try again shortly.")
         self._slices.extend(slices)
         self.depth, self._size = depth, size
+
+    def peek(self, tokens: int) -> Iterator[Sliced]:
+        """Give the messages that are next, up to a budget, and leave them waiting."""
+        for part in self._slices:
+            if (tokens := tokens - part.cost) < 0:
+                return
+            yield from part.items
 
     def take(self, tokens: float) -> list[Slice[Sliced]]:
         """Take whatever waits, up to a budget, less the slices whose callers have gone."""

@@ -43,4 +43,5 @@ class Changes:
     erased_priorities: list[int] = field(default_factory=list)  # of the ids that those reached
     # By store that stands by, and by number: the keys of the inputs that went or changed.
     displaced: dict[int, dict[int, Key]] = field(default_factory=dict)
+    is_append: bool = False  # whether every event was a new example
     is_unfinished: bool = False  # whether a bulk change or a limit has more to do

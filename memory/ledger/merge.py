@@ -105,6 +105,7 @@ class Merge:
         drafts, append = self._drafts, Append(self._ledger, events)
         kinds = append.write(drafts.position, drafts.priorities, self._encode, self._changes)
         drafts.position += len(events)
+        self._changes.is_append = True
         return list(map(_STORED_AS.__getitem__, kinds))
 
     def _apply(self, stamp: Stamp, event: Event) -> _Result:

@@ -1,9 +1,11 @@
 import random
+import time
 
 import pytest
 from prometheus_client import generate_latest
 
 from everlearn.daemon.observe.drift import RollingRate
+from everlearn.daemon.observe.quality import SamplingBudget
 from support.daemon import metric_in, samples
 from support.data import clusters, queries
 from support.model import ask, deliver, learn, open_model, settle
@@ -106,3 +108,11 @@ def test_a_text_that_was_cut_is_said_to_be(tmp_path, caplog):
         for kind in ("example", "request"):
             assert metric_in(text(model), "truncated_total", kind=kind) == 1
     assert caplog.text.count("longer than the model reads") == 1
+
+
+def test_a_bulk_load_gets_no_time_for_sampling_in_advance():
+    budget = SamplingBudget()
+    assert budget.is_open(is_bulk=True)
+    with budget.spending():
+        time.sleep(0.05)
+    assert (budget.is_open(is_bulk=True), budget.is_open(is_bulk=False)) == (False, True)

@@ -2,13 +2,15 @@ import threading
 from concurrent.futures import wait
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from everlearn.daemon import RequestError
 from everlearn.daemon.runtime.supervisor import Supervisor
 from everlearn.daemon.runtime.worker import Worker
 from support.data import clusters, queries
-from support.model import job, open_runtime
+from support.model import deliver, job, open_runtime
+from support.models import tiny_text_model
 
 
 @pytest.fixture
@@ -111,3 +113,34 @@ def test_the_index_is_partitioned_while_learning_goes_on_flat_out(tmp_path):
         with running(worker):
             wait(futures, 120)
     assert partitioned[0] is not None
+
+
+def test_waiting_texts_are_encoded_during_a_commit_with_the_same_result(tmp_path, monkeypatch):
+    encoder = {"kind": "text", "model": tiny_text_model(tmp_path / "model"), "cache_size": 0}
+    examples = [{"id": n, "text": f"order {n}", "label": n % 3} for n in range(60)]
+    settings = {"encoder": encoder, "queue": {"batch_tokens": 10}, "learner": {"kind": "knn"}}
+    encoded = []
+
+    def stored(model):
+        return [model.ledger.by_id(str(n)).key.unit for n in range(60)]
+
+    with open_runtime(tmp_path / "ahead", **settings) as runtime:
+        encode = runtime.model.encoder.encode
+
+        def noting(texts):
+            encoded.extend([threading.current_thread().name.startswith("encode")] * len(texts))
+            return encode(texts)
+
+        monkeypatch.setattr(runtime.model.encoder, "encode", noting)
+        futures = learn(worker := Worker(runtime), examples)
+        futures += learn(worker, examples[:8])
+        with running(worker):
+            wait(futures, 30)
+        ahead = stored(runtime.model)
+    with open_runtime(tmp_path / "plain", **settings) as runtime:
+        deliver(runtime.model, *enumerate(examples, 1))
+        plain = stored(runtime.model)
+
+    assert (encoded.count(False), len(encoded) <= 68) == (18, True)  # the first two slices
+    halves = [np.frombuffer(b"".join(each), np.float16) for each in (ahead, plain)]
+    assert halves[0] == pytest.approx(halves[1], abs=1e-3)
