@@ -22,6 +22,7 @@ from everlearn.bench.speed.figures import Figure, Goal, Missing, ratio
 from everlearn.bench.speed.limit import matrix_limit
 from everlearn.bench.speed.trial import Trial
 from everlearn.daemon import terminal
+from support.forks import Fork
 from support.kafka import Topics
 from support.models import tiny_text_model
 from support.waiting import wait_for
@@ -36,6 +37,12 @@ def run(monkeypatch, capsys):
     """Runs the command on one thread. Returns its figures by name, and its standard error."""
     app = typer.Typer()
     app.command()(speed)
+
+    def fork(command, env, stderr, **streams):  # which spares each daemon its imports
+        return Fork(command[-1:], env, stderr.name)
+
+    forking = SimpleNamespace(**vars(subprocess) | {"Popen": fork})
+    monkeypatch.setattr("everlearn.bench.daemon.subprocess", forking)
 
     def run(command, status=0):
         monkeypatch.setattr(sys, "argv", ["speed", *command.split(), "--threads", "1"])
@@ -159,6 +166,13 @@ def test_six_large_images_add_under_a_gigabyte_and_a_rename_is_measured(run):
     assert "RLIMIT_DATA" in renaming["note"]
     assert 0 < value(found, "Slowest answer during the rename") < 10
     assert found["Peak memory added by exporting 1,200 examples"]["met"]
+
+
+@pytest.mark.integration
+def test_answers_are_timed_while_a_challenger_trains_and_builds(run, tiny):
+    found, _ = run(f"challenger {tiny} --queries 5 --training-seconds 1 --set learner.kind=knn")
+    ratio = value(found, "Prediction p99 while training") / value(found, "Prediction p50 when idle")
+    assert value(found, "p99 while training to the idle p50") == pytest.approx(ratio)
 
 
 @pytest.mark.integration

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 _IMPORTED = (
     "everlearn.daemon.app.encode_worker",
@@ -31,14 +32,15 @@ class Fork:
 
     def __init__(self, arguments, env, log_path):
         self.returncode = None
-        self.pid = _ask({"arguments": arguments, "env": env, "log": str(log_path)})
+        places = {"log": str(log_path), "cwd": str(Path.cwd())}
+        self.pid = _ask({"arguments": arguments, "env": env, **places})
 
     def poll(self):
         if self.returncode is None:
             self.returncode = _ask({"pid": self.pid})
         return self.returncode
 
-    def wait(self, timeout):
+    def wait(self, timeout=60):
         deadline = time.monotonic() + timeout
         while self.poll() is None:
             if time.monotonic() > deadline:
@@ -49,6 +51,12 @@ class Fork:
     def send_signal(self, number):
         if self.poll() is None:
             os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 @functools.cache
@@ -81,6 +89,7 @@ def _serve():
         elif reply := os.fork():
             living.add(reply)
         else:
+            os.chdir(request["cwd"])
             os.dup2(os.open(os.devnull, os.O_RDWR), 0)
             os.dup2(0, 1)
             os.dup2(os.open(request["log"], os.O_WRONLY), 2)
