@@ -1,5 +1,6 @@
 """What everlearn reads from, and writes into, a Kafka record besides its JSON."""
 
+import base64
 import json
 from typing import Any, NamedTuple
 
@@ -81,7 +82,12 @@ def message_record(topic: str, stamp: Stamp, message: Any) -> Outgoing:
 
 def _json(message: Any) -> bytes:
     # A broken character in a field that no model reads becomes the escape that it came as.
-    return json.dumps(message, ensure_ascii=False).encode(errors="backslashreplace")
+    return json.dumps(message, ensure_ascii=False, default=_plain).encode(errors="backslashreplace")
+
+
+def _plain(value: Any) -> Any:
+    """Give JSON's form of the bytes and the arrays that an Arrow body can hold."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value.tolist()
 
 
 def _own_record(topic: str, stamp: Stamp, value: bytes, model: str) -> Outgoing:

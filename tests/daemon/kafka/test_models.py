@@ -2,9 +2,11 @@ import json
 import signal
 
 import httpx
+import pyarrow as pa
 import pytest
 
 from everlearn.daemon import Client
+from everlearn.daemon.calls import ARROW
 from everlearn.memory.ledger import now
 from support import desk
 from support.daemon import VECTORS, run_cli
@@ -70,6 +72,19 @@ def test_a_bad_record_is_one_dead_letter_and_an_unmatched_one_is_counted(start, 
     assert len(topics.read(topics.dead_letters, 3)) == daemon.metric("dead_letters_total") == 3
     assert daemon.metric("events_total", outcome="unmatched") == 1
     assert daemon.client.model("acme-priority").example("e0")["label"] == "urgent"
+
+
+def test_an_arrow_body_reaches_the_models_through_the_topic(start):
+    daemon, sink = start(), pa.BufferOutputStream()
+    table = pa.Table.from_pylist([each | {"blob": b"\xff"} for each in tickets("acme", 20)])
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    for route in ("/v1/examples", "/v1/models/zeta-queue/examples"):
+        body, headers = sink.getvalue().to_pybytes(), {"Content-Type": ARROW}
+        receipt = daemon.http.post(f"{route}?wait=true", content=body, headers=headers).json()
+        assert receipt["accepted"] == 20
+    found = sizes(daemon.client)
+    assert found == {name: 20 * ("acme" in name or name == "zeta-queue") for name in found}
 
 
 def test_http_writes_reach_their_own_model_or_all_even_those_elsewhere(start, topics):
