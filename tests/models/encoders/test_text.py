@@ -170,14 +170,13 @@ def test_texts_are_cut_where_the_models_tokenizer_cuts_them(tmp_path, side):
 
 def test_only_the_start_of_a_very_long_text_is_read(folder, monkeypatch):
     encoder, text, sizes = encoder_of(folder, max_length=32), "my card is lost " * 6250, []
-    kind = type(AutoTokenizer.from_pretrained(folder))
-    call = kind.__call__
+    tokenize = Tokenizer._ids
 
-    def counted(self, texts, **options):
+    def counted(self, texts):
         sizes.extend(map(len, texts))
-        return call(self, texts, **options)
+        return tokenize(self, texts)
 
-    monkeypatch.setattr(kind, "__call__", counted)
+    monkeypatch.setattr(Tokenizer, "_ids", counted)
     assert encoder.cut([text, "a" * 30, "a" * 31]) == [True, False, True]
     assert torch.equal(encoder.encode([text]), encoder.encode([text[:100]]))
     assert max(sizes) < 1000
