@@ -164,7 +164,7 @@ class AsyncClient:
     ) -> AsyncIterator[Reply]:
         wanted = query_of({"subject": subject, "label": label, "since": since, "search": search})
         lines = LineReader()
-        async with self._exchange("GET", "/export", params=query_of(wanted)) as response:
+        async with self._exchange("GET", "/export", params=wanted) as response:
             async for chunk in response.aiter_bytes():
                 for event in lines.feed(chunk):
                     yield event

@@ -1,19 +1,16 @@
 """A client's messages go in bodies of bounded size: JSON, or Arrow for examples with vectors."""
 
-import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from enum import Enum
 from typing import Any, NamedTuple
-from uuid import UUID
 
 import httpx
 import orjson
 from more_itertools import constrained_batches
 
 from .calls import ARROW, Message
-from .values import is_gap, spell
+from .values import json_form, spell
 
 _BATCH_MESSAGES = 1000
 _BATCH_IMAGES = 64
@@ -107,17 +104,6 @@ def _is_plain(event: Message) -> bool:
 
 def serialize(message: Message) -> bytes:
     try:
-        return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY)
+        return orjson.dumps(message, json_form, orjson.OPT_SERIALIZE_NUMPY)
     except TypeError:  # a broken character, say: send it, for the daemon to reject by index
-        return json.dumps(message, default=_plain).encode()
-
-
-def _plain(value: Any) -> Any:
-    if is_gap(value) or isinstance(value, Enum | UUID):
-        return spell(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, bytes | bytearray):
-        return base64.b64encode(value).decode()
-    # What JSON has no form for goes as an object, which no field of a message accepts.
-    return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}
+        return json.dumps(message, default=json_form).encode()

@@ -1,9 +1,10 @@
 """One rule turns Python's values into ids and labels, and tables into messages, on every path."""
 
 import ast
+import base64
 import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -41,6 +42,18 @@ def spell(value: Any) -> Any:
     if isinstance(value, numbers.Integral):
         return str(int(value)) if abs(int(value)) <= 2**64 else value
     return str(value) if isinstance(value, UUID) else value
+
+
+def json_form(value: Any) -> Any:
+    """Give what stands in JSON for a value that a serializer cannot write."""
+    if is_gap(value) or isinstance(value, Enum | UUID):
+        return spell(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    # What JSON has no form for goes as an object, which no field of a message accepts.
+    return value.tolist() if hasattr(value, "tolist") else {"type": type(value).__name__}
 
 
 def split_tags(cell: str) -> list[Any]:

@@ -19,6 +19,12 @@ _FEATURE_BITS = 18
 _MOST_BITS = 26
 
 
+def one_against_all(labels: int) -> list[str]:
+    """Give its arguments. Each label has its own copy of the features in one table of weights."""
+    bits = min(_FEATURE_BITS + labels.bit_length(), _MOST_BITS)
+    return ["--quiet", "--oaa", str(labels), "--bit_precision", str(bits)]
+
+
 class _Vowpal(Contender):
     package = "vowpalwabbit"
 
@@ -40,11 +46,9 @@ class _Vowpal(Contender):
         from vowpalwabbit import Workspace
 
         labels = sorted(set(train.labels))
-        # Each label has its own copy of the features in the one table of weights.
-        bits = min(_FEATURE_BITS + len(labels).bit_length(), _MOST_BITS)
         workspace = Workspace(
             arg_list=[
-                *("--quiet", "--oaa", str(len(labels)), "--bit_precision", str(bits)),
+                *one_against_all(len(labels)),
                 *("--loss_function", options["loss"], *_UPDATES[options["update"]]),
                 *("--learning_rate", str(options["learning_rate"])),
             ]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...daemon.model.encoders import TEXT_MODEL
 from ...models.hub import fetch, loading
 from ..contenders.base import terms
+from ..contenders.vowpal import one_against_all
 from ..errors import BenchError
 from .clusters import CLASSES, DIMENSIONS, Ints, Vectors
 from .corpus import Text
@@ -114,10 +115,8 @@ def vowpal_words(folder: Path, train: Sequence[Text], test: Sequence[Text]) -> t
     numbers = {label: n for n, label in enumerate(sorted({each.label for each in train}), 1)}
     lines = (f"{numbers[each.label]} {features(each.text)}\n" for each in train)
     (path := folder / "texts.vw").write_bytes("".join(lines).encode())
-    bits = min(18 + len(numbers).bit_length(), 26)  # each label has its own copy of the features
-    options = "--quiet", "--oaa", str(len(numbers)), "--bit_precision", str(bits)
     started = time.perf_counter()
-    workspace = Workspace(arg_list=[*options, "--data", str(path)])
+    workspace = Workspace(arg_list=[*one_against_all(len(numbers)), "--data", str(path)])
     seconds = time.perf_counter() - started
     right = sum(workspace.predict(features(e.text)) == numbers.get(e.label) for e in test)
     workspace.finish()

@@ -1,12 +1,12 @@
 """What everlearn reads from, and writes into, a Kafka record besides its JSON."""
 
-import base64
 import json
 from typing import Any, NamedTuple
 
 from ....memory.ledger import Event, Stamp, make_stamp, now, time_of
 from ...errors import RequestError
 from ...protocol.parser import encode_event
+from ...values import json_form
 
 _TIME_HEADER = "everlearn_time_us"
 _MODEL_HEADER = "everlearn_model"
@@ -82,12 +82,9 @@ def message_record(topic: str, stamp: Stamp, message: Any) -> Outgoing:
 
 def _json(message: Any) -> bytes:
     # A broken character in a field that no model reads becomes the escape that it came as.
-    return json.dumps(message, ensure_ascii=False, default=_plain).encode(errors="backslashreplace")
-
-
-def _plain(value: Any) -> Any:
-    """Give JSON's form of the bytes and the arrays that an Arrow body can hold."""
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else value.tolist()
+    return json.dumps(message, ensure_ascii=False, default=json_form).encode(
+        errors="backslashreplace"
+    )
 
 
 def _own_record(topic: str, stamp: Stamp, value: bytes, model: str) -> Outgoing:
