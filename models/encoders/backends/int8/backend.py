@@ -19,7 +19,8 @@ from ..base import Backend
 from ..bert import Bert, BertLayer, Block, Linear, blocks_of, means_of, split_evenly
 from ..packed import PASS_TOKENS, PackedBackend
 from . import kernels
-from .operators import AddAndNorm, Attention, Fp32Product, Int8Product
+from .attention import attend
+from .operators import AddAndNorm, Fp32Product, Int8Product
 from .rounding import Layout, layout_of
 
 _Products: TypeAlias = Mapping[Linear, Callable[[Floats, Layout], Floats]]
@@ -52,7 +53,6 @@ class Int8Backend(Backend):
         self._fp32 = {each: Fp32Product(each) for each in inputs}
         norms = [norm for layer in bert.layers for norm in (layer.attention_norm, layer.last_norm)]
         self._norms = {each: AddAndNorm(each) for each in [bert.first_norm, *norms]}
-        self._attend = Attention(bert)
         self._threads = torch.get_num_threads()
         self._workers = ThreadPoolExecutor(self._threads, "encode")
 
@@ -101,11 +101,14 @@ class Int8Backend(Backend):
             return np.concatenate(list(self._workers.map(work, *parts, layouts)))
 
         embedded = self._bert.embed(blocks)
-        biases = [self._bert.attention_bias(block) for block in blocks]
+        lengths = np.array([block.shape[1] for block in blocks for _ in block])
+        bias = self._bert.attention_bias(max(blocks, key=lambda block: block.shape[1]))
+        biases = np.zeros((0, 0, 0), np.float32) if bias is None else bias[0].numpy().copy()
         vectors = self._norms[self._bert.first_norm](embedded, np.zeros_like(embedded))
         views = []
         for depth, layer in enumerate(self._bert.layers, 1):
-            mixed = self._attend(by_rows(products[layer.qkv], vectors), blocks, biases)
+            qkv, mixed = by_rows(products[layer.qkv], vectors), np.empty_like(vectors)
+            attend(qkv.reshape(-1), lengths, self._bert.heads, biases, mixed.reshape(-1))
             vectors = by_rows(partial(self._after_attention, products, layer), mixed, vectors)
             if depth in self.view_layers:
                 views.append(means_of(vectors, blocks))

@@ -40,39 +40,39 @@ def round_rows(
             for i in range(len(gain)):
                 values[i] = rows[token, i] * gain[i] + shift[role, i]
                 total[i] += values[i]
-            steps[token] = _round(values, zero, rounded[token])
+            steps[token] = _round(values, zero, rounded, token)
         mean = len(rows) + span
-        steps[mean] = _round(total, zero, rounded[mean]) / spans[span]
+        steps[mean] = _round(total, zero, rounded, mean) / spans[span]
         start += spans[span]
 
 
 @compiled
-def _round(values: Floats, zero: int, rounded: NDArray[np.uint8]) -> float32:
-    above, below, offset = float32(1 / (255 - zero)), float32(-1 / zero), float32(zero + 0.5)
-    largest = float32(1e-20).view(np.int32)
+def _round(values: Floats, zero: int, rounded: NDArray[np.uint8], row: int) -> float32:
+    # As integers the bits of floats are far quicker to compare. With a sign the greatest is the
+    # highest value, and with none it is the lowest.
+    highest, lowest = float32(1e-20).view(np.int32), float32(-1e-20).view(np.uint32)
     for i in range(len(values)):
-        needed = float32(abs(values[i] * (above if values[i] > 0 else below)))
-        # The bits of positive floats are in the floats' order, and far quicker to compare.
-        largest = max(largest, needed.view(np.int32))
-    step = np.int32(largest).view(float32)
-    scale = float32(1) / step
+        value = float32(values[i])
+        highest, lowest = max(highest, value.view(np.int32)), max(lowest, value.view(np.uint32))
+    above = np.int32(highest).view(float32) * float32(1 / (255 - zero))
+    step = max(above, np.uint32(lowest).view(float32) * float32(-1 / zero))
+    scale, offset = float32(1) / step, float32(zero + 0.5)
     for i in range(len(values)):
-        rounded[i] = np.int32(values[i] * scale + offset)
+        rounded[row, i] = np.int32(values[i] * scale + offset)
     return step
 
 
 @compiled
 def scale_sums(
-    sums: NDArray[np.int32],
+    rows: Floats,
     remainders: NDArray[np.int32],
     roles: Ints,
     spans: Ints,
     row_steps: Floats,
     column_steps: Floats,
     bias: Floats,
-    rows: Floats,
 ) -> None:
-    """Fill `rows` with what the products of `round_rows`'s rows stand for.
+    """Turn the products of `round_rows`'s rows, whose bits `rows` holds, into their values.
 
     `remainders` are the products of the spans' means. `column_steps` has a row for either kind.
     """
@@ -85,8 +85,8 @@ def scale_sums(
         for token in range(start, start + spans[span]):
             step, role = row_steps[token], roles[token]
             for i in range(len(remainder)):
-                product = float32(sums[token, i]) * column_steps[0, i] * step
-                rows[token, i] = product + (bias[role, i] + remainder[i])
+                product = float32(float32(rows[token, i]).view(np.int32)) * column_steps[0, i]
+                rows[token, i] = product * step + (bias[role, i] + remainder[i])
         start += spans[span]
 
 
@@ -108,13 +108,13 @@ def add_and_norm(rows: Floats, residuals: Floats, weight: Floats, bias: Floats, 
     """A layer norm of each row plus its residual, in place."""
     width = len(weight)
     for token in range(len(rows)):
-        row, total, squares = rows[token], float32(0), float32(0)
+        total = squares = float32(0)
         for i in range(width):
-            row[i] += residuals[token, i]
-            total += row[i]
+            rows[token, i] += residuals[token, i]
+            total += rows[token, i]
         mean = total / float32(width)
         for i in range(width):
-            squares += (row[i] - mean) * (row[i] - mean)
-        scale = float32((squares / width + eps) ** -0.5)
+            squares += (rows[token, i] - mean) * (rows[token, i] - mean)
+        scale = float32(1 / np.sqrt(squares / width + eps))
         for i in range(width):
-            row[i] = (row[i] - mean) * scale * weight[i] + bias[i]
+            rows[token, i] = (rows[token, i] - mean) * scale * weight[i] + bias[i]

@@ -15,7 +15,7 @@ import onnxruntime
 __all__ = ["OnnxGraph", "onnxruntime"]
 
 _FORMAT_VERSION = 8
-_OPSETS = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+_OPSETS = [helper.make_opsetid("", 18)]
 
 
 class OnnxGraph:
@@ -33,14 +33,10 @@ class OnnxGraph:
         self._graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
 
     def add(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        return self.add_many(1, operator, *operands, **attributes)[0]
-
-    def add_many(self, count: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
-        """Add an operator with `count` results."""
         names = [each if isinstance(each, str) else self._constant(each) for each in operands]
-        results = [f"node{len(self._graph.node)}.{number}" for number in range(count)]
-        self._graph.node.append(helper.make_node(operator, names, results, **attributes))
-        return results
+        result = f"node{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(operator, names, [result], **attributes))
+        return result
 
     def session(self) -> Any:
         options = onnxruntime.SessionOptions()

@@ -1,6 +1,5 @@
-"""The parts of a layer, each on one thread. ONNX Runtime does the products and the attention."""
+"""The parts of a layer, each on one thread. ONNX Runtime does the products."""
 
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from .....memory.keys import Floats
-from ..bert import Bert, Block, Linear
+from ..bert import Linear
 from . import kernels
 from .onnx_graph import OnnxGraph
 from .rounding import Layout, round_linear
@@ -39,8 +38,8 @@ class Int8Product:
         kernels.round_rows(rows, *layout, self._gain, self._shift, self._zero, rounded, steps)
         feed = {"rows": rounded[:tokens], "means": rounded[tokens:]}
         sums, remainders = self._session.run(None, feed)
-        result = np.empty(sums.shape, np.float32)
-        kernels.scale_sums(sums, remainders, *layout, steps, self._steps, self._bias, result)
+        result: Floats = sums.view(np.float32)
+        kernels.scale_sums(result, remainders, *layout, steps, self._steps, self._bias)
         return result
 
 
@@ -71,25 +70,3 @@ class AddAndNorm:
     def __call__(self, rows: Floats, residuals: Floats) -> Floats:
         kernels.add_and_norm(rows, residuals, *self._parameters)
         return rows
-
-
-class Attention:
-    def __init__(self, bert: Bert) -> None:
-        graph = OnnxGraph()
-        operands = graph.add_many(
-            3, "Split", graph.input("qkv", "float32", 3), axis=2, num_outputs=3
-        )
-        if bert.has_attention_bias:
-            operands += ["", "", graph.input("bias", "float32", 4)]
-        options = {"domain": "com.microsoft", "num_heads": bert.heads}
-        graph.output(graph.add("MultiHeadAttention", *operands, **options))
-        self._session = graph.session()
-
-    def __call__(self, qkv: Floats, blocks: Sequence[Block], biases: Sequence[Any]) -> Floats:
-        mixed, start = [], 0
-        for block, bias in zip(blocks, biases, strict=True):
-            feed = {"qkv": qkv[start : (start := start + block.size)].reshape(*block.shape, -1)}
-            if bias is not None:
-                feed["bias"] = np.asarray(bias)
-            mixed.append(self._session.run(None, feed)[0].reshape(block.size, -1))
-        return np.concatenate(mixed)
