@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import repeat
 from os import PathLike
@@ -178,7 +178,7 @@ class Engine(Calls):
                 runtime.close()
 
 
-def _apply(runtime: Runtime, events: dict[str, list[Stamped]]) -> dict[str, list[Effects]]:
+def _apply(runtime: Runtime, events: Mapping[str, Sequence[Stamped]]) -> dict[str, list[Effects]]:
     """Apply each model's events. The models take turns, so that they share each encoding."""
     effects: dict[str, list[Effects]] = {name: [] for name in events}
     parts = []

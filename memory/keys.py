@@ -6,7 +6,6 @@ unit vector is searched.
 
 import logging
 from collections.abc import Sequence
-from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -41,41 +40,48 @@ class Keys(NamedTuple):
         import torch  # far faster than NumPy at fp16, but too slow to import for a mere client
 
         exact = np.array(encodings, np.float64)
-        if (broken := ~np.isfinite(np.einsum("ij,ij->i", exact, exact))).any():
+        squares = np.einsum("ij,ij->i", exact, exact)
+        if (broken := ~np.isfinite(squares)).any():
             log.error("The encoder gave non-finite numbers; those inputs get a zero key.")
-            exact[broken] = 0  # they would spoil every sum for good
+            exact[broken] = squares[broken] = 0  # they would spoil every sum for good
         exact, views = exact[:, :dimensions], exact[:, dimensions or exact.shape[1] :]
-        norms = np.sqrt(np.einsum("ij,ij->i", exact, exact))
+        norms = np.sqrt(np.einsum("ij,ij->i", exact, exact) if views.size else squares)
         # A zero encoding (a black image, as pixels) stays zero: it is near to nothing.
-        units = torch.from_numpy(exact / np.where(norms > 0, norms, 1)[:, None]).half()
+        exact /= np.where(norms > 0, norms, 1)[:, None]
+        units = torch.from_numpy(exact.astype(np.float32)).half()
         views *= 127 / np.abs(views).max(axis=1, keepdims=True, initial=1e-30)
         return cls(units.numpy(), norms, np.rint(views).astype(np.int8))
 
     @classmethod
-    def stack(cls, keys: Sequence[Key], dimensions: int, view_dimensions: int) -> Self:
+    def stack(cls, keys: Sequence[Key]) -> Self:
         units, norms, views = zip(*keys, strict=True) if keys else ((), (), ())
-        return cls.join(units, norms, views, (dimensions, view_dimensions))
+        return cls.join(units, norms, views)
 
     @classmethod
-    def join(
-        cls,
-        units: Sequence[bytes],
-        norms: Sequence[float],
-        views: Sequence[bytes],
-        sizes: tuple[int, int],
-    ) -> Self:
-        """Join the parts of stored keys. `sizes` are the dimensions of a unit, and of its views."""
+    def join(cls, units: Sequence[bytes], norms: Sequence[float], views: Sequence[bytes]) -> Self:
+        """Join the parts of stored keys. With no keys, the arrays have no columns either."""
+        shape = len(norms), -1 if norms else 0
         return cls(
-            np.frombuffer(bytearray().join(units), "<f2").reshape(-1, sizes[0]),
+            np.frombuffer(bytearray().join(units), "<f2").reshape(shape),
             np.array(norms, np.float64),
-            np.frombuffer(bytearray().join(views), np.int8).reshape(len(norms), sizes[1]),
+            np.frombuffer(bytearray().join(views), np.int8).reshape(shape),
         )
 
+    def parts(self) -> tuple[list[bytes], list[float], list[bytes]]:
+        """Give what `join` takes."""
+        units = self.units.astype("<f2", copy=False)
+        return rows_of(units), self.norms.tolist(), rows_of(self.views)
+
     def split(self) -> list[Key]:
-        units, size = self.units.astype("<f2", copy=False).tobytes(), 2 * self.units.shape[1]
-        each = [units[start : start + size] for start in range(0, len(units), size)]
-        views = map(bytes, self.views) if self.views.size else repeat(b"")
-        return list(map(Key, each, self.norms.tolist(), views))
+        return list(map(Key, *self.parts()))
 
     def take(self, rows: Ints | NDArray[np.bool_] | slice) -> "Keys":
         return Keys(self.units[rows], self.norms[rows], self.views[rows])
+
+
+def rows_of(array: NDArray[np.generic]) -> list[bytes]:
+    """Give the bytes of each row of a matrix."""
+    if not array.size:
+        return [b""] * len(array)
+    rows: list[bytes] = np.ascontiguousarray(array).view(f"V{array[0].nbytes}")[:, 0].tolist()
+    return rows

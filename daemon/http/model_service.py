@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
-from ...memory.ledger import Effects, Forget, Relabel, Revert, Stamped
+from ...memory.ledger import Effects, Events, Stamped
 from ...models.device import usable_cores
 from ..calls import Reply
 from ..errors import RequestError
@@ -73,19 +74,19 @@ class ModelService:
             self.metrics.reject_event(rejection["code"])
         return receipt
 
-    async def restamp(self, events: list[Stamped]) -> list[Stamped]:
+    async def restamp(self, events: Sequence[Stamped]) -> Sequence[Stamped]:
         restamped = self.model.restamp(events)
         return await asyncio.wrap_future(restamped) if restamped else events
 
-    async def write(self, events: list[Stamped]) -> tuple[Failures, list[Effects] | None]:
+    async def write(self, events: Sequence[Stamped]) -> tuple[Failures, list[Effects] | None]:
         """Make events durable: in the topic if there is one, else in the ledger."""
         if self._writer is None or not events:
-            return [], [each for part in await _gather(self.model.learn(events)) for each in part]
+            return [], list(chain(*await _gather(self.model.learn(events))))
         return await self._writer.write(lambda to: to.send_events(events, self.model.name)), None
 
-    async def finish(self, events: list[Stamped]) -> None:
+    async def finish(self, events: Sequence[Stamped]) -> None:
         """Wait until applied events have reached all the examples that they change."""
-        if any(isinstance(event, Forget | Relabel | Revert) for _, event in events):
+        if not {"forget", "rename", "retire", "revert"}.isdisjoint(Events.of(events).kinds):
             while self.model.has_bulk_changes():
                 await asyncio.sleep(POLL_SECONDS)
 
@@ -111,7 +112,9 @@ class ModelService:
         remembered = batch.to_remember(stamps)
         return batch.finish((await self.write(remembered))[0] if remembered else ())
 
-    async def _write_and_wait(self, events: list[Stamped]) -> tuple[Failures, list[Effects] | None]:
+    async def _write_and_wait(
+        self, events: Sequence[Stamped]
+    ) -> tuple[Failures, list[Effects] | None]:
         with self.model.awaited.watch(events) as effects:
             failures, _ = await self.write(events)
             is_applied = await came_back(lambda: len(effects) >= failures.count(None))

@@ -1,7 +1,7 @@
 """What the named models do together, for a caller who names none of them."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
@@ -20,7 +20,7 @@ from .writer import NOT_YET_APPLIED, Failures, KafkaWriter, came_back
 
 T = TypeVar("T")
 
-_Events = dict[str, list[Stamped]]  # by model
+_Events = dict[str, Sequence[Stamped]]  # by model
 _Effects = dict[str, list[Effects]]
 
 

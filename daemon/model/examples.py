@@ -9,7 +9,16 @@ import numpy as np
 import orjson
 
 from ...memory.job import Steps
-from ...memory.ledger import NO_CUTOFF, Kind, Ledger, Record, labels_in, time_of, write_time
+from ...memory.ledger import (
+    NO_CUTOFF,
+    Kind,
+    Ledger,
+    Record,
+    VectorUpserts,
+    labels_in,
+    time_of,
+    write_time,
+)
 from ..calls import Reply
 from ..errors import RequestError, invalid
 from ..protocol.event_batch import Parsed
@@ -57,6 +66,8 @@ class StoredExamples:
 
     def check_versions(self, parsed: Parsed) -> Steps[None]:
         """Turn each event whose example is not as its sender last saw it into an error."""
+        if isinstance(parsed.results, VectorUpserts):  # which expect no version
+            return
         for count, (row, version) in enumerate(parsed.versions.items(), 1):
             if isinstance(event := parsed.results[row], RequestError):
                 continue

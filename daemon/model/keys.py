@@ -1,9 +1,7 @@
 """Makes the keys of inputs, and tells of texts that the model reads only in part."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ...memory.keys import Keys
@@ -27,6 +25,7 @@ class KeyMaker:
         self._kind = kind
         self.reads_again = parsed_as is not None and parsed_as.reading != kind.reading
         self._encoder = encoder
+        self.identity: str = encoder.description["identity"]
         self._metrics = metrics
         self._warned = False
 
@@ -39,23 +38,7 @@ class KeyMaker:
         if encoded is not None and len(bare) == len(inputs):
             return encoded
         fresh = iter(encoded.split() if encoded else ())
-        keys = [each.key or next(fresh) for each in inputs]
-        return Keys.stack(keys, self._encoder.dimensions, self._encoder.view_dimensions)
-
-    @contextmanager
-    def encoding_ahead(self, inputs: Sequence[Input]) -> Iterator[None]:
-        """Give waiting inputs their keys on another thread, as an encode worker would."""
-        bare = [each for each in inputs if each.payload and each.key is None]
-        if self.reads_again or not bare:
-            yield
-            return
-        with ThreadPoolExecutor(1, "encode-ahead") as thread:
-            keys = thread.submit(self.of_examples, bare)
-            yield
-        if keys.exception() is None:  # else it comes again, in these inputs' own transaction
-            identity = self._encoder.description["identity"]
-            for each, key in zip(bare, keys.result().split(), strict=True):
-                each.key, each.encoder, each.value = key, identity, None
+        return Keys.stack([each.key or next(fresh) for each in inputs])
 
     def read(self, given: Input) -> Input:
         """Give an input whose value is what this encoder reads."""
@@ -63,7 +46,7 @@ class KeyMaker:
 
     def _fitted(self, given: Input) -> Input:
         """Drop views that are not used here. An input whose key does not fit is read again."""
-        if given.key and given.encoder in (None, self._encoder.description["identity"]):
+        if given.key and given.encoder in (None, self.identity):
             if len(given.key.views) == self._encoder.view_dimensions:
                 return given
             if not self._encoder.view_dimensions:

@@ -13,6 +13,7 @@ from ...memory.ledger import (
     Changes,
     Clock,
     Effects,
+    Events,
     Kind,
     Ledger,
     Merge,
@@ -37,6 +38,8 @@ from .encoders import Encoders
 from .examples import StoredExamples
 from .generations import Context, Generation, Generations, Roster
 from .history import HistoryReader
+
+_BULK_SAMPLE = 16  # examples of one transaction
 
 
 class Shared(NamedTuple):
@@ -164,6 +167,7 @@ class Model:
         self, events: Sequence[Stamped], offsets: Offsets | None = None, is_bulk: bool = False
     ) -> list[Effects]:
         """Commit events with their offsets, then learn. docs/architecture.md goes through it."""
+        events = Events.of(events)
         for job in self.jobs:
             while job.blocks_writes:
                 job.step()
@@ -180,7 +184,7 @@ class Model:
         self.generations.follow(changes)
         with self.metrics.time("learn"):
             self.serving.learn(changes)
-            if changed := {each.label for each in changes.added + changes.removed}:
+            if changed := {*changes.added.labels, *changes.removed.labels}:
                 self._count_labels({label for each in changed for label in labels_in(each)})
         for job in self.jobs:
             job.after_commit(changes)
@@ -223,9 +227,11 @@ class Model:
 
     def _test_then_train(self, changes: Changes, is_bulk: bool) -> list[tuple[Stored, str]]:
         """Guess a sample of the new examples, unless they were learned or scored before."""
-        seen = {each.priority for each in changes.removed} | {s.priority for s in changes.scored}
-        sample = self.quality.sample([e for e in changes.added if e.priority not in seen])
-        if not (sample and self._sampling.is_open(is_bulk)):
+        if not self._sampling.is_open(is_bulk):
+            return []
+        seen = {*changes.removed.priorities, *(each.priority for each in changes.scored)}
+        chosen = [p not in seen and self.quality.is_sampled(p) for p in changes.added.priorities]
+        if not (sample := list(changes.added.where(chosen)[: _BULK_SAMPLE if is_bulk else None])):
             return []
         with self._sampling.spending():
             return list(zip(sample, self.serving.answerer.guesses(sample), strict=False))
@@ -234,9 +240,7 @@ class Model:
         self.quality.count_labels({label: self.learner.labels.count_of(label) for label in labels})
         self.parser.labels.follow(self.label_counts)
 
-    def _report(
-        self, events: Sequence[Stamped], changes: Changes, sampled: list[tuple[Stored, str]]
-    ) -> None:
+    def _report(self, events: Events, changes: Changes, sampled: list[tuple[Stored, str]]) -> None:
         metrics, score = self.metrics, self.parser.task.score
         metrics.overwritten.inc(changes.overwritten)
         metrics.labels.set(len(self.label_counts))
@@ -244,7 +248,7 @@ class Model:
         metrics.unlabeled_keys.set(len(self.memory.pool.index))
         for kind in Kind:
             metrics.examples.labels(kind.name.lower()).set(self.ledger.counts[kind])
-        outcomes = Counter(zip((event.kind for _, event in events), changes.outcomes, strict=True))
+        outcomes = Counter(zip(events.kinds, changes.outcomes, strict=True))
         for labels, count in outcomes.items():
             metrics.events.labels(*labels).inc(count)
         for kind, count in Counter(changes.expired).items():

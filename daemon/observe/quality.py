@@ -7,9 +7,10 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
-from ...memory.ledger import Changes, Rules, Stamp, Stored, is_tag_set
+from ...memory.ledger import Changes, Rules, Stamp, is_tag_set
 from ..settings import MetricSettings
 from .drift import RollingRate
 from .metrics import Metrics
@@ -81,25 +82,27 @@ class Quality:
         self._metrics.rolling_accuracy.labels(source).set_function(lambda: 1 - mistakes.rate)
         self._metrics.drift.labels(f"{source}_accuracy").set_function(lambda: mistakes.change)
 
-    def sample(self, examples: list[Stored]) -> list[Stored]:
-        """Choose the examples to predict before they are learned."""
+    def is_sampled(self, priority: int) -> bool:
+        """Say whether an example is to be predicted before it is learned."""
         # The low bits, since the high ones decide what a full memory holds.
-        return [each for each in examples if each.priority % 2**16 < self._sample_rate * 2**16]
+        return priority % 2**16 < self._sample_rate * 2**16
 
     def answered(self, abstained: bool) -> None:
         self._abstentions.observe(abstained)
 
     def score_served(self, changes: Changes, judge: Judge, rules: Rules) -> None:
         """Score served answers by their first labels, and again if those are corrected."""
-        added = {each.priority: each for each in changes.added}
-        changed = {each.priority for each in changes.removed} | added.keys()
-        for priority in changed & self._served.keys():
-            served, now = self._served[priority], added.get(priority)
-            guess = rules.resolve(*served.guess)
-            self._rescore(priority, served, now and judge(guess, now.label, now.answer)[:2])
-        if changes.erased:
-            for priority in changed - added.keys():
-                self._served.pop(priority, None)
+        added = changes.added
+        changed = self._served.keys() & chain(changes.removed.priorities, added.priorities)
+        rows = {priority: row for row, priority in enumerate(added.priorities) if changed}
+        for priority in changed:
+            served, row = self._served[priority], rows.get(priority)
+            guess, verdict = rules.resolve(*served.guess), None
+            if row is not None:
+                verdict = judge(guess, added.labels[row], added.answers[row])[:2]
+            self._rescore(priority, served, verdict)
+            if changes.erased and row is None:
+                del self._served[priority]
         for late in changes.scored:
             correct, found, f1 = judge(late.served, late.label, late.answer)
             self.score("served", correct, found, f1, late.priority)

@@ -7,13 +7,10 @@ from collections import deque
 from collections.abc import Sequence
 
 from ...memory.ledger import (
-    Forget,
+    Events,
     Outcome,
-    Relabel,
-    Revert,
     Rules,
     Stamp,
-    Stamped,
     make_stamp,
     now,
     place_of,
@@ -44,10 +41,10 @@ class ClockSkew:
         leads = [lead for at, lead in list(self._leads) if minute - at < _WINDOW_MINUTES]
         return max([0, *leads, *((at - present) / 1e6 for at, _, _ in self._rules_ahead)])
 
-    def observe(self, events: Sequence[Stamped], outcomes: Sequence[Outcome], rules: Rules) -> None:
+    def observe(self, events: Events, outcomes: Sequence[Outcome], rules: Rules) -> None:
         if not events:
             return
-        stamps, present, minute = [stamp for stamp, _ in events], now(), _minute()
+        stamps, present, minute = events.stamps, now(), _minute()
         lead = (time_of(max(stamps)) - present) / 1e6
         if self._leads and self._leads[-1][0] == minute:
             lead = max(lead, self._leads.pop()[1])
@@ -62,11 +59,12 @@ class ClockSkew:
                 " forget again through a daemon, which stamps it later than all that it holds.",
                 extra={"count": len(missed), **place_of(missed[0])},
             )
-        if any(isinstance(event, Relabel | Revert) for _, event in events):
+        if not {"rename", "retire", "revert"}.isdisjoint(events.kinds):
             self._review_rules(rules)
 
-    def _review_ages(self, events: Sequence[Stamped], oldest: Stamp) -> None:
-        late = [s for s, event in events if s < oldest and not isinstance(event, Forget | Relabel)]
+    def _review_ages(self, events: Events, oldest: Stamp) -> None:
+        pairs = zip(events.stamps, events.kinds, strict=True)
+        late = [s for s, kind in pairs if s < oldest and kind not in ("forget", "rename", "retire")]
         if not late or time.monotonic() - self._told_at < _REMIND_SECONDS:
             return
         self._told_at = time.monotonic()

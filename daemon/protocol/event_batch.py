@@ -6,7 +6,18 @@ from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
 
-from ...memory.ledger import EFFECTS, Clock, Effects, Event, Forget, Revert, Upsert, labels_in
+from ...memory.ledger import (
+    EFFECTS,
+    Clock,
+    Effects,
+    Event,
+    Events,
+    Forget,
+    Revert,
+    Upsert,
+    VectorUpserts,
+    labels_in,
+)
 from ..errors import RequestError
 from .codec import stream_body
 from .names import USE_TAGS
@@ -43,7 +54,7 @@ class Traces(Flag):
 
 
 class Parsed(NamedTuple):
-    results: list[Event | RequestError]
+    results: list[Event | RequestError] | VectorUpserts
     ignored: set[str]  # the names of fields
     versions: dict[int, Any]  # by row: the one that an event expects its example to have
 
@@ -76,7 +87,7 @@ def parse_arrow(parser: Parser, body: bytes) -> Parsed:
 
     columns = read_columns(body, parser.limits)
     if (events := parser.plain_vectors(columns)) is not None:
-        return Parsed(list(events), set(), {})
+        return Parsed(events, set(), {})
     return parse_events(parser, rows_in(columns))
 
 
@@ -84,17 +95,15 @@ class EventBatch:
     """This holds a caller's events. The sound ones are in `events`, stamped in order."""
 
     def __init__(self, parser: Parser, parsed: Parsed, clock: Clock) -> None:
-        self._parsed = parsed.results
-        sound = []
-        for row, event in enumerate(self._parsed):
-            if not isinstance(event, RequestError):
-                try:
-                    parser.admit(event)
-                    sound.append(event)
-                except RequestError as error:
-                    self._parsed[row] = error.with_traceback(None)
-        self.events = list(zip(clock.take(len(sound)), sound, strict=True))
-        self._warnings = warnings_of(parser, sound, parsed.ignored)
+        self._parsed: Sequence[Event | RequestError] = parsed.results
+        sound: Sequence[Event]
+        if isinstance(parsed.results, VectorUpserts) and _admits_all(parser, parsed.results):
+            sound = parsed.results
+        else:
+            self._parsed = [_admitted(parser, each) for each in parsed.results]
+            sound = [each for each in self._parsed if not isinstance(each, RequestError)]
+        self.events = Events(clock.take(len(sound)), sound)
+        self._warnings = warnings_of(parser, _distinct(sound), parsed.ignored)
 
     def receipt(
         self,
@@ -108,6 +117,26 @@ class EventBatch:
             failed = iter(failures)
             results = [r if isinstance(r, RequestError) else next(failed) or r for r in results]
         return receipt_of(results, self._warnings, traces, effects)
+
+
+def _admitted(parser: Parser, event: Event | RequestError) -> Event | RequestError:
+    try:
+        if not isinstance(event, RequestError):
+            parser.admit(event)
+    except RequestError as error:
+        return error.with_traceback(None)
+    return event
+
+
+def _admits_all(parser: Parser, events: Sequence[Event]) -> bool:
+    return all(_admitted(parser, each) is each for each in _distinct(events))
+
+
+def _distinct(events: Sequence[Event]) -> Sequence[Event]:
+    """Give events that stand for all. Of vectors in columns, only the labels need a check."""
+    if isinstance(events, VectorUpserts):
+        return [Upsert("", label=label) for label in dict.fromkeys(events.labels)]
+    return events
 
 
 def warnings_of(parser: Parser, events: Sequence[Event], ignored: set[str]) -> list[str]:
@@ -126,19 +155,21 @@ def receipt_of(
     effects: Iterable[Effects] | None,
 ) -> dict[str, Any]:
     """Make a receipt. A result of None is a sound message that no model takes."""
-    events = [event for event in results if not isinstance(event, RequestError)]
-    total, kinds = (
-        None if effects is None else total_of(effects),
-        set(map(type, events) if traces else ()),
-    )
+    ids: list[str | None]
+    if isinstance(results, VectorUpserts):
+        ids, results = list(results.ids), ()
+    else:
+        ids = [getattr(each, "id", None) for each in results if not isinstance(each, RequestError)]
+    total = None if effects is None else total_of(effects)
+    kinds = set(map(type, results) if traces else ())
     caveats = {
         _NEEDS_REBUILD: Traces.LEARNER in traces and kinds & {Forget, Revert},
         _WAS_TRAINED_ON: total and total.get("trained_on"),
         _MAY_BE_TRAINED_ON: Traces.ENCODER in traces and Forget in kinds and total is None,
     }
     return {
-        "accepted": len(events),
-        "ids": [getattr(event, "id", None) for event in events],
+        "accepted": len(ids),
+        "ids": ids,
         "rejected": [
             {"index": index, "code": error.code, "message": error.message}
             for index, error in enumerate(results)

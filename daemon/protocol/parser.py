@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeVar
 
 import orjson
 
+from ...memory.keys import Keys
 from ...memory.ledger import (
     Event,
     Forget,
@@ -18,6 +19,7 @@ from ...memory.ledger import (
     Revert,
     Unlabel,
     Upsert,
+    VectorUpserts,
     now,
     write_time,
 )
@@ -147,7 +149,7 @@ class Parser:
         confirmed = _switch(fields, "confirmed", None) if "confirmed" in fields else None
         return Upsert(example_id, value, label, subject, confirmed, answer)
 
-    def plain_vectors(self, columns: Mapping[str, Sequence[Any]]) -> Iterator[Upsert] | None:
+    def plain_vectors(self, columns: Mapping[str, Sequence[Any]]) -> VectorUpserts | None:
         """Read columns of ids, vectors, labels and subjects. Give None if any row needs more."""
         kind, gaps = self.inputs.kind, [None] * len(columns.get("id", ()))
         is_plain = {"id", "vector"} <= columns.keys() <= {"id", "vector", "label", "subject"}
@@ -162,8 +164,11 @@ class Parser:
             check_names("subject", set(subjects) - {None})
         except RequestError:
             return None
-        inputs = kind.read_matrix(columns["vector"]) if isinstance(kind, VectorInput) else None
-        return map(Upsert, ids, inputs, map(label_of.get, labels), subjects) if inputs else None
+        if not (isinstance(kind, VectorInput) and (read := kind.read_matrix(columns["vector"]))):
+            return None
+        digests, vectors = read
+        labels = list(map(label_of.get, labels))
+        return VectorUpserts(ids, labels, subjects, digests, vectors, Keys.round(vectors))
 
     def _input(self, fields: dict[str, Any]) -> Input | None:
         given = self.inputs.read(fields)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from more_itertools import constrained_batches
+from more_itertools import constrained_batches, sliced
 
-from ...memory.ledger import Input, Stamped
+from ...memory.ledger import Events, Input, Stamped
 from .parser import Request
 
 Sliced = TypeVar("Sliced", Request, Stamped)
@@ -20,6 +20,17 @@ def cost_of(item: Sliced) -> int:
     return value.cost if value else 1
 
 
-def slices(items: Sequence[Sliced], tokens: int) -> Iterator[list[Sliced]]:
+def inputs_in(items: Sequence[Sliced]) -> list[Input]:
+    """Give the inputs, but for vectors in columns. Those have their keys, and cost one token."""
+    return [] if _has_columns(items) else list(filter(None, map(input_of, items)))
+
+
+def slices(items: Sequence[Sliced], tokens: int) -> Iterator[Sequence[Sliced]]:
     """Cut items into runs of at most `tokens`, in order. One that costs more goes alone."""
-    return map(list, constrained_batches(items, max(tokens, 1), get_len=cost_of, strict=False))
+    if _has_columns(items):
+        return sliced(items, max(tokens, 1))
+    return constrained_batches(items, max(tokens, 1), get_len=cost_of, strict=False)
+
+
+def _has_columns(items: Sequence[object]) -> bool:
+    return isinstance(items, Events) and items.vectors is not None

@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 from ...memory.errors import ledger_errors
 from ...memory.folder.backup import Backup
 from ...memory.job import Job, Priority, Steps
-from ...memory.ledger import Effects, Input, Offsets, Stamped
+from ...memory.ledger import Effects, Events, Offsets, Stamped
 from ..calls import Reply
 from ..errors import RequestError
 from ..model.model import Model
 from ..model.queries import QUERIES
 from ..protocol.event_batch import Traces
 from ..protocol.parser import Request
-from ..protocol.slices import input_of, slices
+from ..protocol.slices import slices
 from .awaited import AwaitedEvents
+from .prefetch import Prefetch
 from .queues import QueryQueue, Slice, SliceQueue
 
 T = TypeVar("T")
@@ -39,6 +40,11 @@ class WorkerState:
         self.stopping = False
         self.asked_at = -math.inf
         self.learned_at = 0.0
+
+    @property
+    def is_quiet(self) -> bool:
+        """Say whether nobody has asked for an answer lately, so that learning may come first."""
+        return time.monotonic() - self.asked_at > _QUIET_SECONDS
 
     @contextmanager
     def queueing(self) -> Iterator[None]:
@@ -69,6 +75,7 @@ class ModelHandle(Job):
         self._events: SliceQueue[Stamped] = SliceQueue(self.settings.queue.capacity)
         self.queries = QueryQueue(model.ledger.path)
         self.awaited = AwaitedEvents()
+        self._ahead = Prefetch()
         self._in_hand: list[Future[Any]] = []
         self.metrics.queue_depth.labels("requests").set_function(lambda: self.requests.depth)
         self.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)
@@ -114,13 +121,9 @@ class ModelHandle(Job):
     @property
     def slice_tokens(self) -> int:
         """Give the size of a slice. A large one learns faster, but a request may wait for it."""
-        return self._tokens * self._long if self._is_quiet else self._tokens // _SHORT
+        return self._tokens * self._long if self._shared.is_quiet else self._tokens // _SHORT
 
-    @property
-    def _is_quiet(self) -> bool:
-        return time.monotonic() - self._shared.asked_at > _QUIET_SECONDS
-
-    def restamp(self, events: list[Stamped]) -> Future[list[Stamped]] | None:
+    def restamp(self, events: Sequence[Stamped]) -> Future[list[Stamped]] | None:
         """Stamp a caller's events after what they change. None means that they are so already."""
         restamper = self._model.restamper
         return self._query(restamper.restamp(events)) if restamper.is_needed(events) else None
@@ -185,24 +188,25 @@ class ModelHandle(Job):
         return not (self._events or any(job.pending for job in self._model.jobs))
 
     def step(self) -> None:
-        parts = self._take(self._events, self.slice_tokens, "event_queue")
+        parts = self._take(self._events, self._ahead.tokens(self.slice_tokens), "event_queue")
         offsets = {partition: at for part in parts for partition, at in part.offsets.items()}
-        events = [event for part in parts for event in part.items]
-        with self._model.serving.key_maker.encoding_ahead(self._next_inputs()):
-            effects = self._model.apply(events, offsets, len(events) >= _BULK_EVENTS)
-            self.awaited.note(events, effects)
-            remaining = iter(effects)
-            for part in parts:
-                part.future.set_result(list(islice(remaining, len(part.items))))
+        events = Events.join([Events.of(part.items) for part in parts] or [Events.of([])])
+        self._ahead.finish()
+        self._ahead.start(self._model.serving.key_maker, self._next_slices())
+        effects = self._model.apply(events, offsets, len(events) >= _BULK_EVENTS)
+        self.awaited.note(events, effects)
+        remaining = iter(effects)
+        for part in parts:
+            part.future.set_result(list(islice(remaining, len(part.items))))
         self._shared.learned_at = time.monotonic()
 
-    def _next_inputs(self) -> list[Input]:
-        """Give the inputs to encode during this step. A repeat would need no encoding at all."""
+    def _next_slices(self) -> list[Slice[Stamped]]:
+        """Give the slices to encode during this step. A repeat would need no encoding at all."""
         is_worth_it = self._model.is_appending and not self.parser.inputs.kind.is_numeric
-        if not (is_worth_it and self._is_quiet):
+        if not (is_worth_it and self._shared.is_quiet):
             return []
         with self._shared.wake:
-            return list(filter(None, map(input_of, self._events.peek(self.slice_tokens))))
+            return list(self._events.peek(self.slice_tokens))
 
     def answer_batch(self) -> None:
         parts = self._take(self.requests, self._request_tokens, "request_queue")

@@ -10,9 +10,9 @@ from typing import Any, Generic
 
 from ...memory.errors import StateError, ledger_errors
 from ...memory.job import Job, Priority, Steps
-from ...memory.ledger import Offsets
+from ...memory.ledger import Input, Offsets
 from ..errors import RequestError
-from ..protocol.slices import Sliced, cost_of, input_of
+from ..protocol.slices import Sliced, inputs_in
 
 _MAX_BYTES = 512 * 2**20
 _MAX_QUERIES = 64
@@ -22,15 +22,15 @@ _MAX_QUERIES = 64
 class Slice(Generic[Sliced]):
     """A slice is a run of messages that is applied or answered whole, maybe with its neighbours."""
 
-    items: list[Sliced]
+    items: Sequence[Sliced]
     offsets: Offsets = field(default_factory=dict)
     future: Future[Any] = field(default_factory=Future)
     queued_at: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self.cost: int = sum(map(cost_of, self.items))
-        inputs = filter(None, map(input_of, self.items))
-        self.size: int = sum(len(each.payload) + each.decoded_bytes for each in inputs)
+        self.inputs: list[Input] = inputs_in(self.items)
+        self.cost: int = len(self.items) + sum(each.cost - 1 for each in self.inputs)
+        self.size: int = sum(len(each.payload) + each.decoded_bytes for each in self.inputs)
 
 
 class SliceQueue(Generic[Sliced]):
@@ -54,12 +54,12 @@ class SliceQueue(Generic[Sliced]):
         self._slices.extend(slices)
         self.depth, self._size = depth, size
 
-    def peek(self, tokens: int) -> Iterator[Sliced]:
-        """Give the messages that are next, up to a budget, and leave them waiting."""
+    def peek(self, tokens: int) -> Iterator[Slice[Sliced]]:
+        """Give the slices that are next, up to a budget, and leave them waiting."""
         for part in self._slices:
             if (tokens := tokens - part.cost) < 0:
                 return
-            yield from part.items
+            yield part
 
     def take(self, tokens: float) -> list[Slice[Sliced]]:
         """Take whatever waits, up to a budget, less the slices whose callers have gone."""

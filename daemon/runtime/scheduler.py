@@ -9,6 +9,7 @@ from ...memory.job import Job, Need, Priority
 from ..model.model import Model
 
 _SHARES = {Priority.LOW: 0.1, Priority.HIGH: 0.2, Priority.URGENT: 0.5}  # of a busy worker's time
+_BULK_FACTOR = 0.2  # of the shares that are not urgent, in a bulk load
 _CREDIT_SECONDS = 1.0  # a share that was not used for longer than this is lost
 
 
@@ -45,8 +46,11 @@ class Scheduler:
     def due(self) -> bool:
         return any(job.due for job in self._owners)
 
-    def step(self, callers_wait: bool = False) -> None:
-        """Take one step of the job whose turn it is, if any is due."""
+    def step(self, callers_wait: bool = False, is_bulk: bool = False) -> None:
+        """Take one step of the job whose turn it is, if any is due.
+
+        In a bulk load events wait and nobody asks, so most background work would soon be outdated.
+        """
         self.run_timers()  # which also brings the queue up to date
         due = [job for job in self._queue if job.priority < Priority.TIMER and job.due]
         foreground = [job for job in due if job.priority is Priority.FOREGROUND]
@@ -57,7 +61,9 @@ class Scheduler:
         if background and (not busy or (started >= self._background_at and not gives_way)):
             job = min(background, key=lambda j: (self._served_at[self._listed[j]], -j.priority))
             self._served_at[self._listed[job]] = started
-            share = _SHARES[self._run(job)]
+            priority = self._run(job)
+            is_cut = is_bulk and priority is not Priority.URGENT
+            share = _SHARES[priority] * (_BULK_FACTOR if is_cut else 1)
             since = max(self._background_at, started - _CREDIT_SECONDS) if busy else started
             self._background_at = since + (time.monotonic() - started) / share
         elif foreground:

@@ -66,7 +66,9 @@ class Worker:
         for handle in handles:
             if handle.requests:
                 handle.answer_batch()
-        self._scheduler.step(any(each.requests or each.queries.pending for each in handles))
+        callers_wait = any(each.requests or each.queries.pending for each in handles)
+        is_bulk = self._state.is_quiet and any(each.pending for each in handles)
+        self._scheduler.step(callers_wait, is_bulk)
         now, learned_at = time.monotonic(), self._state.learned_at
         has_rested = self._released_at <= learned_at < now - _RELEASE_SECONDS
         if has_rested and all(each.is_idle for each in handles):

@@ -97,9 +97,9 @@ class KeyIndex:
         self._rows: NDArray[np.void] = np.zeros(0, np.dtype([*fields, ("alive", "?")], align=True))
         self._slots: dict[int, int] = {}
         self.used = 0
-        self._mirrors: list[Mirror] = []  # of the units and the views
+        self._mirrors: dict[str, Mirror] = {}
         if gpu is not None:
-            self._mirrors = [Mirror(torch.device("cuda", gpu)) for _ in range(2)]
+            self._mirrors = {part: Mirror(torch.device("cuda", gpu)) for part in ("units", "views")}
         self.probes = 1  # cells that a search looks in
         self.set_partition(None)
 
@@ -108,9 +108,9 @@ class KeyIndex:
         self.partition, self._faiss = partition, self._empty(partition)
 
     def _empty(self, partition: Partition | None) -> Any:
-        index = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
         if self.gpu is None:
-            return index
+            return partition.empty_index() if partition else _exact_index(self.dimensions)
+        index = partition.empty_index() if partition else faiss.IndexFlatIP(self.dimensions)
         return faiss.index_cpu_to_gpu(_gpu_resources(), self.gpu, index)
 
     def __len__(self) -> int:
@@ -130,9 +130,8 @@ class KeyIndex:
         self._units[start:end], self._views[start:end] = examples.keys.units, examples.keys.views
         self._slots.update(zip(examples.numbers.tolist(), range(start, end), strict=True))
         self.used = end
-        _share_threads()
         for first in range(start, end, _CHUNK):
-            self._faiss.add(_floats(self._units[first : min(first + _CHUNK, end)]).numpy())
+            _append(self._faiss, self._units[first : min(first + _CHUNK, end)])
 
     def remove(self, numbers: Iterable[int]) -> Ints:
         """Remove those that are here, and return their classes."""
@@ -160,9 +159,7 @@ class KeyIndex:
         draft = self._empty(partition)
         while draft.ntotal < self.used:
             yield
-            _share_threads()
-            end = min(draft.ntotal + step, self.used)
-            draft.add(_floats(self._units[draft.ntotal : end]).numpy())
+            _append(draft, self._units[draft.ntotal : min(draft.ntotal + step, self.used)])
         self.partition, self._faiss = partition, draft
 
     def rebuild(self, partition: Partition | None, step: int) -> Steps[None]:
@@ -215,7 +212,7 @@ class KeyIndex:
     def search(self, queries: Units, k: int) -> Neighbors:
         """The k nearest, or all if there are fewer. Equal keys are taken in order of priority."""
         slots, _ = self._nearest(queries, min(k, len(self)))
-        units = self._gather(0, slots).double()
+        units = self._gather("units", self._units, slots).double()
         similarities = (units @ torch.from_numpy(queries).to(units)[:, :, None])[:, :, 0].cpu()
         order = np.lexsort((self._rows["priority"][slots], -similarities.numpy()))
         slots = np.take_along_axis(slots, order, axis=1)
@@ -223,10 +220,10 @@ class KeyIndex:
             each = np.arange(len(queries))[:, None]
             similarities, units = similarities[each, order], units[each, order]
         numbers, classes = (torch.from_numpy(self._rows[n][slots]) for n in ("number", "class"))
-        return Neighbors(numbers, classes, similarities, units, self._gather(1, slots))
+        views = self._gather("views", self._views, slots)
+        return Neighbors(numbers, classes, similarities, units, views)
 
-    def _gather(self, part: int, slots: Ints) -> torch.Tensor:
-        source = (self._units, self._views)[part]
+    def _gather(self, part: str, source: Units | Views, slots: Ints) -> torch.Tensor:
         if self._mirrors:
             return self._mirrors[part].gather(source, self.used, slots)
         return torch.from_numpy(source[slots])
@@ -273,7 +270,7 @@ class KeyIndex:
         return nearest, similarities
 
     def _fetch(self, queries: Units, count: int) -> tuple[Floats, Ints]:
-        _share_threads()
+        _share_threads(len(queries))
         floats = _floats(queries)
         if self.partition is None:
             found, slots = self._faiss.search(floats.numpy(), count)
@@ -311,6 +308,20 @@ def _floats(units: Units) -> torch.Tensor:
     return torch.from_numpy(units).float()  # many times faster than NumPy at this
 
 
-def _share_threads() -> None:
+def _exact_index(dimensions: int) -> faiss.Index:
+    """Make an index that holds keys as they are, and so reads half as much as one of floats."""
+    kind = faiss.ScalarQuantizer.QT_fp16
+    return faiss.IndexScalarQuantizer(dimensions, kind, faiss.METRIC_INNER_PRODUCT)
+
+
+def _append(index: Any, units: Units) -> None:
+    if isinstance(index, faiss.IndexScalarQuantizer):
+        index.add_sa_codes(units.view(np.uint8))
+    else:
+        _share_threads(len(units))
+        index.add(_floats(units).numpy())
+
+
+def _share_threads(rows: int) -> None:
     # OpenMP keeps its thread count for each calling thread, and FAISS brings its own OpenMP.
-    faiss.omp_set_num_threads(torch.get_num_threads())
+    faiss.omp_set_num_threads(max(1, min(rows, torch.get_num_threads())))

@@ -47,7 +47,7 @@ class Memory:
         self.dimensions, self.view_dimensions = dimensions, view_dimensions
         self.labels = Labels()
         self.index, unlabeled = (KeyIndex(dimensions, gpu, view_dimensions) for _ in range(2))
-        self.pool = Pool(ledger, store, unlabeled, unlabeled_capacity, self._arrays)
+        self.pool = Pool(ledger, store, unlabeled, unlabeled_capacity, self.examples)
         self._decode = decode
         self._capacity = capacity
         self._write_probability = write_probability
@@ -63,11 +63,11 @@ class Memory:
         for number, quota in enumerate(self._quotas().tolist()):
             if quota < self.labels.counts[number]:
                 self._cutoffs[number] = self.ledger.priority_at(self.labels.names[number], quota)
-        for examples in map(self._arrays, self.ledger.labeled(self.store, rows)):
+        for examples in map(self.examples, self.ledger.labeled(self.store, rows)):
             self._admit(examples)
             yield examples
 
-    def update(self, added: list[Stored], removed: list[Stored]) -> tuple[Examples, Examples]:
+    def update(self, added: StoredColumns, removed: StoredColumns) -> tuple[Examples, Examples]:
         """Follow a committed transaction, and return its changes as arrays."""
         new, old = self.examples(added), self.examples(removed)
         self.labels.count(new.classes, old.classes)
@@ -79,20 +79,21 @@ class Memory:
         return new, old
 
     def examples(self, stored: Sequence[Stored]) -> Examples:
-        return self._arrays(StoredColumns.of(stored))
-
-    def keys_of(self, stored: Sequence[Stored | Record]) -> Keys:
-        keys = [each.key for each in stored if each.key]
-        return Keys.stack(keys, self.dimensions, self.view_dimensions)
-
-    def _arrays(self, columns: StoredColumns) -> Examples:
-        sizes = self.dimensions, self.view_dimensions
+        columns = StoredColumns.of(stored)
         return Examples(
             np.array(columns.numbers, np.int64),
             self._classes_of(columns.labels),
             np.array(columns.priorities, np.int64),
-            Keys.join(columns.units, columns.norms, columns.views, sizes),
+            self._sized(columns.keys),
         )
+
+    def keys_of(self, stored: Sequence[Stored | Record]) -> Keys:
+        return self._sized(Keys.stack([each.key for each in stored if each.key]))
+
+    def _sized(self, keys: Keys) -> Keys:
+        """Give arrays of this memory's widths, which those of no keys at all may lack."""
+        units, views = keys.units.reshape(-1, self.dimensions), keys.views
+        return Keys(units, keys.norms, views.reshape(len(keys.norms), self.view_dimensions))
 
     def contents(self, numbers: Sequence[int]) -> list[Content]:
         found = {
@@ -142,7 +143,8 @@ class Memory:
         self._admit(self.examples(move.joining))
 
     def _admit(self, examples: Examples) -> None:
-        admitted = examples.take(examples.priorities < self._cutoffs[examples.classes])
+        is_held = examples.priorities < self._cutoffs[examples.classes]
+        admitted = examples if is_held.all() else examples.take(is_held)
         self.index.add(admitted)
         self._held += np.bincount(admitted.classes, minlength=len(self._held))
 

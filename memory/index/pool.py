@@ -21,7 +21,7 @@ class Pool:
         store: KeyStore,
         index: KeyIndex,
         capacity: int,
-        as_arrays: Callable[[StoredColumns], Examples],
+        as_arrays: Callable[[Sequence[Stored]], Examples],
     ) -> None:
         self.index = index
         self._ledger, self._store = ledger, store
@@ -38,23 +38,21 @@ class Pool:
             self.index.add(self._as_arrays(columns))
             yield
 
-    def update(
-        self, added: Sequence[Stored], removed: Sequence[Stored]
-    ) -> tuple[Examples, Examples]:
+    def update(self, added: StoredColumns, removed: StoredColumns) -> tuple[Examples, Examples]:
         """Follow a committed transaction. Returns what came into the pool, and what left it."""
-        left = self._take_out([example.number for example in removed])
-        came = [example for example in added if example.priority < self._cutoff]
+        left, came = self._take_out(removed.numbers), self._as_arrays(added)
+        came = came.take(came.priorities < self._cutoff)
         wanted = min(self._capacity, self._ledger.counts[Kind.UNLABELED])
-        if surplus := len(self.index) + len(came) - wanted:
+        if surplus := len(self.index) + len(came.numbers) - wanted:
             move = move_cutoff(self._ledger, self._store, NO_LABEL, self._cutoff, surplus)
             self._cutoff = move.cutoff
-            came = [example for example in came if example.priority < move.cutoff] + move.joining
+            staying = came.take(came.priorities < move.cutoff)
+            came = Examples.join(staying, self._as_arrays(move.joining))
             left = Examples.join(left, self._take_out(move.leaving))
-        examples = self._as_arrays(StoredColumns.of(came))
-        self.index.add(examples)
-        return examples, left
+        self.index.add(came)
+        return came, left
 
-    def _take_out(self, numbers: list[int]) -> Examples:
+    def _take_out(self, numbers: Sequence[int]) -> Examples:
         held = self.index.get(np.array(numbers, np.int64))
         self.index.remove(held.numbers)
         return held

@@ -1,13 +1,14 @@
 """The ledger is the SQLite file of all examples, into which events merge by stamp."""
 
 from .changes import EFFECTS, Changes, Effects, Outcome
+from .columns import Events, StoredColumns, VectorUpserts
 from .events import Event, Forget, Input, Relabel, Remember, Revert, Stamped, Unlabel, Upsert
 from .history import Part, Version, current_versions, winners
 from .key_store import KeyStore
 from .ledger import Ledger, Offsets, connect
 from .merge import Limits, Merge
 from .questions import ANSWERED, Answer, Question
-from .records import NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
+from .records import NO_CUTOFF, NO_LABEL, Kind, Record, Stored, priority_of
 from .restamp import Restamper
 from .rules import Rules, Window
 from .stamps import JUMP, Clock, Stamp, make_stamp, now, place_of, time_of, write_time

@@ -5,12 +5,13 @@ from operator import attrgetter
 from typing import Any
 
 from ..keys import Keys
-from .changes import Changes
-from .events import Input, Stamped
+from .columns import Events, StoredColumns
+from .events import Input
 from .ledger import Ledger
-from .records import NEVER, NO_LABEL, Kind, Stored
+from .records import NEVER, NO_LABEL, Kind
 
-_PARTS = attrgetter("id", "input", "label", "subject", "confirmed", "answer")
+_PARTS = attrgetter("input", "id", "label", "subject", "confirmed", "answer")
+_INPUT_PARTS = attrgetter("digest", "payload", "features")
 
 
 class Append:
@@ -19,28 +20,33 @@ class Append:
     The events must be upserts with inputs, of distinct ids that the ledger knows nothing of.
     """
 
-    def __init__(self, ledger: Ledger, events: Sequence[Stamped]) -> None:
-        self._ledger = ledger
-        self._stamps, upserts = zip(*events, strict=True)
-        self._parts: list[Sequence[Any]] = list(zip(*map(_PARTS, upserts), strict=True))
+    def __init__(
+        self, ledger: Ledger, events: Events, encode: Callable[[list[Input]], Keys]
+    ) -> None:
+        self._ledger, self._stamps = ledger, events.stamps
+        self._parts: list[Sequence[Any]]
+        if given := events.vectors:
+            none, empty = [None] * len(given), [b""] * len(given)
+            self._parts = [given.ids, given.labels, given.subjects, none, none]
+            self._parts += [given.digests, empty, empty]
+            self._keys = given.keys
+        else:
+            inputs, *parts = zip(*map(_PARTS, events.rows), strict=True)
+            self._parts = [*parts, *zip(*map(_INPUT_PARTS, inputs), strict=True)]
+            self._keys = encode(list(inputs))
 
     def write(
-        self,
-        position: int,
-        priorities_of: Mapping[str, int],
-        encode: Callable[[list[Input]], Keys],
-        changes: Changes,
-    ) -> list[Kind]:
-        """Write the examples after a position, note them in `changes`, and give their kinds."""
+        self, position: int, priorities_of: Mapping[str, int]
+    ) -> tuple[StoredColumns, list[Kind]]:
+        """Write the examples after a position, and give them with their kinds."""
         ledger, stamps = self._ledger, self._stamps
-        ids, inputs, sent, subjects, confirmed, answers = self._parts
+        ids, sent, subjects, confirmed, answers, digests, payloads, features = self._parts
         size = len(ids)
-        numbers, priorities = (
-            range(position + 1, position + size + 1),
-            list(map(priorities_of.__getitem__, ids)),
-        )
+        numbers = range(position + 1, position + size + 1)
+        priorities = list(map(priorities_of.__getitem__, ids))
         labels = list(map(ledger.rules.resolve, sent, stamps)) if ledger.rules.renames else sent
-        kinds = [Kind.UNLABELED if label is None else Kind.LABELED for label in labels]
+        kind_of = Kind.LABELED, Kind.UNLABELED
+        kinds = [kind_of[label is None] for label in labels]
         answers = [each and each.stored() for each in answers]
         ledger.write_columns(
             {
@@ -48,7 +54,7 @@ class Append:
                 "id": ids,
                 "priority": priorities,
                 "position": numbers,
-                "digest": [each.digest for each in inputs],
+                "digest": digests,
                 "input_stamp": stamps,
                 "remembered": [False] * size,
                 "sent_label": sent,
@@ -63,21 +69,12 @@ class Append:
                 "stamp": stamps,
             }
         )
-        ledger.index_ids(dict(zip(ids, zip(priorities, numbers, strict=True), strict=True)))
-        keys = encode(list(inputs)).split()
-        ledger.write_inputs(
-            [
-                (n, key, each.payload, each.features)
-                for n, key, each in zip(numbers, keys, inputs, strict=True)
-            ]
-        )
-        names = [label or NO_LABEL for label in labels]
-        stored = list(map(Stored, numbers, names, priorities, keys, answers))
-        changes.added += [each for each in stored if each.label]
-        changes.added_unlabeled += [each for each in stored if not each.label]
-        for kind in (Kind.LABELED, Kind.UNLABELED):
+        ledger.index_ids(priorities, numbers)
+        ledger.write_inputs(numbers, self._keys, payloads, features)
+        for kind in kind_of:
             ledger.counts[kind] += kinds.count(kind)
-        return kinds
+        names = [label or NO_LABEL for label in labels]
+        return StoredColumns(numbers, names, priorities, self._keys, answers), kinds
 
     def _stamps_of(self, values: Sequence[str | None]) -> Sequence[bytes]:
         if None not in values:

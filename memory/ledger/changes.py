@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ..keys import Key
-from .records import Kind, Stored
+from .columns import StoredColumns
+from .records import Kind
 from .stamps import Stamp
 
 # A `forget` is incomplete if a part of what it names has a later stamp, and so stays.
@@ -13,6 +14,8 @@ Outcome = Literal["applied", "held", "stale", "incomplete"]
 
 EFFECTS = ("labeled", "unlabeled", "held", "stale", "erased")
 Effects = Mapping[str, int]  # of one event: how many examples met each of these fates
+
+_NONE = StoredColumns.of()
 
 
 class Scored(NamedTuple):
@@ -26,16 +29,16 @@ class Scored(NamedTuple):
     as_served: tuple[str, Stamp]  # under its name then, with the request's stamp
 
 
-@dataclass
+@dataclass(eq=False)
 class Changes:
     """What one transaction did. A changed example is both among the removed and the added."""
 
     outcomes: list[Outcome] = field(default_factory=list)  # by event
     effects: list[Effects] = field(default_factory=list)  # those of a bulk change go on growing
-    added: list[Stored] = field(default_factory=list)  # labelled
-    removed: list[Stored] = field(default_factory=list)
-    added_unlabeled: list[Stored] = field(default_factory=list)
-    removed_unlabeled: list[Stored] = field(default_factory=list)
+    added: StoredColumns = _NONE  # labelled
+    removed: StoredColumns = _NONE
+    added_unlabeled: StoredColumns = _NONE
+    removed_unlabeled: StoredColumns = _NONE
     scored: list[Scored] = field(default_factory=list)
     expired: list[Kind] = field(default_factory=list)
     overwritten: int = 0  # labels that an event replaced with another, or took off
@@ -45,3 +48,16 @@ class Changes:
     displaced: dict[int, dict[int, Key]] = field(default_factory=dict)
     is_append: bool = False  # whether every event was a new example
     is_unfinished: bool = False  # whether a bulk change or a limit has more to do
+
+    def add(self, stored: StoredColumns) -> None:
+        """Note the transaction's new examples, with and without labels."""
+        if stored:
+            self.added, self.added_unlabeled = _by_kind(stored)
+
+    def remove(self, stored: StoredColumns) -> None:
+        if stored:
+            self.removed, self.removed_unlabeled = _by_kind(stored)
+
+
+def _by_kind(stored: StoredColumns) -> tuple[StoredColumns, StoredColumns]:
+    return stored.where(stored.labels), stored.where([not label for label in stored.labels])

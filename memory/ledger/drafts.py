@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..keys import Key, Keys
 from .changes import Changes
+from .columns import StoredColumns
 from .events import Input
 from .ledger import Ledger
 from .records import NEVER, NO_LABEL, Kind, Record, Stored, priority_of
@@ -108,7 +109,7 @@ class Drafts:
                 new.append(record)
         self._ledger.delete(gone)
         self._ledger.write(kept)
-        self._ledger.index_ids({each.id: (each.priority, each.number) for each in new})
+        self._ledger.index_ids([each.priority for each in new], [each.number for each in new])
         self._unwritten.clear()
 
     def write_inputs(self, changes: Changes) -> None:
@@ -125,14 +126,16 @@ class Drafts:
         changes.displaced = self._ledger.displace_keys([*gone, *(r.number for r, _ in new)])
         self._ledger.delete_inputs(gone)
         if new:
-            keys = self._encode([value for _, value in new]).split()
-            rows = []
-            for (record, value), key in zip(new, keys, strict=True):
+            records, inputs = zip(*new, strict=True)
+            keys = self._encode(list(inputs))
+            for record, key in zip(records, keys.split(), strict=True):
                 record.key = key
-                rows.append((record.number, key, value.payload, value.features))
-            self._ledger.write_inputs(rows)
+            payloads, features = [e.payload for e in inputs], [e.features for e in inputs]
+            self._ledger.write_inputs([each.number for each in records], keys, payloads, features)
 
     def collect(self, changes: Changes) -> None:
+        """Note the changed examples. After an append, the limits can only have removed some."""
+        added, removed = [], []
         for draft in self._drafts.values():
             record, key, label = draft.record, draft.first_key, draft.first_label
             answer = draft.first_answer
@@ -140,7 +143,10 @@ class Drafts:
             if (record.key, record.label, record.answer, record.digest) == first:
                 continue
             if key is not None:
-                old = Stored(record.number, label or NO_LABEL, record.priority, key, answer)
-                (changes.removed if label else changes.removed_unlabeled).append(old)
+                removed.append(
+                    Stored(record.number, label or NO_LABEL, record.priority, key, answer)
+                )
             if stored := record.stored():
-                (changes.added if stored.label else changes.added_unlabeled).append(stored)
+                added.append(stored)
+        changes.add(StoredColumns.of(added))
+        changes.remove(StoredColumns.of(removed))

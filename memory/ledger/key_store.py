@@ -8,8 +8,6 @@ import orjson
 from ..keys import Key
 from .schema import KEY_STORE
 
-NO_KEY = Key(b"", 0)
-
 _AMONG = "number IN (SELECT value FROM json_each(?))"
 
 

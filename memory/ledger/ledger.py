@@ -17,12 +17,14 @@ import orjson
 from more_itertools import sliced
 
 from ..errors import ledger_errors
-from ..keys import Key
+from ..keys import Key, Keys
 from .bulk import BulkChange, BulkChanges, stamps_in
+from .columns import StoredColumns
 from .history import History
 from .ids import Ids
-from .key_store import NO_KEY, KeyStore
-from .records import NEVER, NO_CUTOFF, NO_LABEL, Kind, Record, Stored, StoredColumns, priority_of
+from .inserts import replace_rows
+from .key_store import KeyStore
+from .records import NEVER, NO_CUTOFF, NO_LABEL, Kind, Record, Stored, priority_of
 from .rules import Rules, Window
 from .schema import ADDED_COLUMNS, INDEXES, TABLES
 from .stamps import Stamp, time_of
@@ -35,9 +37,6 @@ SEARCHED_ROWS = 20_000  # for the records of a label, at a time
 _FIELDS = [field.name for field in fields(Record) if field.name != "key"]
 _COLUMNS = [*_FIELDS, "kind", "stamp"]
 _columns_of = attrgetter(*_COLUMNS)
-# sqlite3 binds these exact types much faster than bytes, booleans and enumerations.
-_BOUND_AS: dict[str, type] = {name: bytearray for name in _COLUMNS if name.endswith("stamp")}
-_BOUND_AS |= dict.fromkeys(("remembered", "confirmed", "kind"), int)
 _KEY = "unit, norm, views"
 _RECORDS = f"SELECT {', '.join(_FIELDS)}, {_KEY} FROM examples LEFT JOIN {{}} USING (number)"
 _JOINED = "FROM examples JOIN {} USING (number)"  # with a key store's table, or the inputs
@@ -46,7 +45,6 @@ _NEXT = "number > ? ORDER BY number LIMIT ?"
 # The rows of a label, and those whose tags may include it. `_bearing` gives the values.
 _BEARS = "(+label IS ? OR unicode(label) = unicode(?) AND instr(label, ?))"
 _STAMPS = ("input_stamp", "label_stamp", "subject_stamp", "served_stamp")
-_ROWS = 128
 _CHUNK = 900  # values in one IN list; every SQLite build allows 999
 
 
@@ -64,7 +62,6 @@ class Ledger:
         self.path = path
         with ledger_errors(path, "opened"):
             self._db = connect(path)
-            self._most_values = self._db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
             self._db.execute("PRAGMA temp_store = MEMORY")  # for the statements' own journals
             self._db.execute("PRAGMA cache_size = -65536")
             self._db.execute("PRAGMA wal_autocheckpoint = 8192")
@@ -93,7 +90,7 @@ class Ledger:
         rows = self._db.execute("SELECT kind, priority, number FROM examples")
         table = np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, 3)
         self.counts = {kind: int((table[:, 0] == kind).sum()) for kind in Kind}
-        self._ids = Ids(table[:, 1:])
+        self._ids = Ids(table[:, 1], table[:, 2])
         self._indexes: set[str] = set()
         self._stores = KeyStore.tables_in(self._db)
         self.has_had_features = bool(self._meta("features"))
@@ -200,18 +197,6 @@ class Ledger:
             [self._hash(field, value), until],
         )
 
-    def _replace(self, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Write many rows a statement, since each statement gives up the GIL and waits for it."""
-        start = 0
-        while start < len(rows):
-            width = len(rows[0])
-            most = min(len(rows) - start, _ROWS, self._most_values // width)
-            size = 1 << most.bit_length() - 1  # few sizes, so that the statements stay prepared
-            marks = ", ".join([f"({', '.join('?' * width)})"] * size)
-            values = list(chain.from_iterable(rows[start : start + size]))
-            self._db.execute(f"REPLACE INTO {table} VALUES {marks}", values)
-            start += size
-
     def write(self, records: Sequence[Record]) -> None:
         if records:
             columns = zip(*map(_columns_of, records), strict=True)
@@ -219,22 +204,16 @@ class Ledger:
 
     def write_columns(self, columns: Mapping[str, Sequence[Any]]) -> None:
         """Write rows, given the values of each column. Those that are new need `index_ids`."""
-        # None is slow to bind too, so a column that has nothing else is left out.
-        given = {
-            name: map(_BOUND_AS[name], column) if name in _BOUND_AS else column
-            for name, column in columns.items()
-            if column[0] is not None or column.count(None) < len(column)
-        }
-        self._replace(f"examples ({', '.join(given)})", list(zip(*given.values(), strict=True)))
+        replace_rows(self._db, "examples", columns)
 
-    def index_ids(self, rows: Mapping[str, tuple[int, int]]) -> None:
+    def index_ids(self, priorities: Sequence[int], numbers: Sequence[int]) -> None:
         """Note the priority and the number of each id that has just been given a row."""
-        self._ids.add(rows)
+        self._ids.add(priorities, numbers)
 
     def delete(self, records: Iterable[Record]) -> None:
-        if numbers := {record.id: record.number for record in records}:
-            self._db.executemany("DELETE FROM examples WHERE number = ?", zip(numbers.values()))
-            self._ids.remove(numbers)
+        if priorities := {record.number: record.priority for record in records}:
+            self._db.executemany("DELETE FROM examples WHERE number = ?", zip(priorities))
+            self._ids.remove(priorities.values(), list(priorities))
 
     @property
     def has_had_stores(self) -> bool:
@@ -267,18 +246,21 @@ class Ledger:
             store.delete(numbers)
         return keys
 
-    def write_inputs(self, inputs: Sequence[tuple[int, Key, bytes, bytes]]) -> None:
-        """Write each example's number, key in the serving store, payload and features."""
+    def write_inputs(
+        self,
+        numbers: Sequence[int],
+        keys: Keys,
+        payloads: Sequence[bytes],
+        features: Sequence[bytes],
+    ) -> None:
+        """Write examples' inputs, with their keys in the serving store."""
         if self.serving_store.number:
-            self.serving_store.put({number: key for number, key, _, _ in inputs})
-            inputs = [(number, NO_KEY, data, features) for number, _, data, features in inputs]
-        rows: list[tuple[Any, ...]] = [(n, key.unit, key.norm, data) for n, key, data, _ in inputs]
-        columns = "number, unit, norm, payload"
-        if any(key.views or features for _, key, _, features in inputs):  # else spare the binding
-            rows = [(*row, each[1].views, each[3]) for row, each in zip(rows, inputs, strict=True)]
-            columns += ", views, features"
-        self._replace(f"inputs ({columns})", rows)
-        if not self.has_had_features and any(each[3] for each in inputs):
+            self.serving_store.put(dict(zip(numbers, keys.split(), strict=True)))
+            keys = Keys(keys.units[:, :0], np.zeros_like(keys.norms), keys.views[:, :0])
+        columns: dict[str, Sequence[Any]] = {"number": numbers, "payload": payloads}
+        columns |= zip(_KEY.split(", "), keys.parts(), strict=True)
+        replace_rows(self._db, "inputs", columns | {"features": features})
+        if not self.has_had_features and any(features):
             self.has_had_features = True
             self.set_counters(features=1)
 
@@ -298,7 +280,8 @@ class Ledger:
         return next(iter(self.by_ids({example_id: priority_of(example_id)})), None)
 
     def by_ids(self, priorities: Mapping[str, int]) -> list[Record]:
-        return [r for r in self.by_number(self._ids.find(priorities)) if r.id in priorities]
+        found = self.by_number(self._ids.find(priorities.values()))
+        return [record for record in found if record.id in priorities]
 
     def by_number(self, numbers: Sequence[int]) -> list[Record]:
         return _records(self._among(_RECORDS.format(self.serving_store.table), "number", numbers))
@@ -394,7 +377,8 @@ class Ledger:
         # A plus keeps SQLite off an index, so that it reads the file in order.
         query, after = f"SELECT {_STORED.format(store.table)} WHERE {condition} AND {_NEXT}", 0
         while chunk := self._db.execute(query, [*values, after, rows]).fetchall():
-            yield StoredColumns(*list(zip(*chunk, strict=True))[:-1])
+            numbers, labels, priorities, *keys, answers = zip(*chunk, strict=True)
+            yield StoredColumns(numbers, labels, priorities, Keys.join(*keys), answers)
             after = chunk[-1][0]
 
     def count_after(self, position: int, most: int, unlabeled: bool = False) -> int:

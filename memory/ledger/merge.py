@@ -1,15 +1,16 @@
 """Merges events into the ledger by stamp, so that arrival order and repeats do not matter."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from ..keys import Keys
 from .appends import Append
 from .bulk import BulkChange, Column, span_of, stamps_in
 from .changes import Changes, Effects, Outcome, Scored
+from .columns import Events
 from .drafts import Drafts
-from .events import Event, Forget, Input, Relabel, Remember, Revert, Stamped, Unlabel, Upsert
+from .events import Event, Forget, Input, Relabel, Remember, Revert, Unlabel, Upsert
 from .ledger import SEARCHED_ROWS, Ledger
 from .parts import Parts
 from .records import NEVER, NO_LABEL, Kind, Record
@@ -62,9 +63,8 @@ class Merge:
         self._erased_ids: dict[str, int] = {}
         self._erased_subjects: dict[str, int] = {}
 
-    def run(self, events: Sequence[Stamped], limits: Limits) -> Changes:
-        ids = {e.id for _, e in events if not isinstance(e, Relabel | Revert) and e.id is not None}
-        subjects = {e.subject for _, e in events if isinstance(e, Upsert | Remember) and e.subject}
+    def run(self, events: Events, limits: Limits) -> Changes:
+        ids, subjects = _named_in(events)
         self._erased_ids = self._ledger.erased_until("id", ids)
         self._erased_subjects = self._ledger.erased_until("subject", subjects)
         self._drafts.read(ids)
@@ -81,18 +81,18 @@ class Merge:
         self._changes.is_unfinished = not self._expire(limits, STEP_ROWS + len(events))
         self._drafts.write_inputs(self._changes)
         self._drafts.collect(self._changes)
-        last = max((stamp for stamp, _ in events), default=NEVER)
+        last = max(events.stamps, default=NEVER)
         self._ledger.latest = max(self._ledger.latest, time_of(last))
         self._ledger.set_counters(position=self._drafts.position, latest=self._ledger.latest)
         return self._changes
 
-    def _is_append(self, events: Sequence[Stamped], limits: Limits) -> bool:
+    def _is_append(self, events: Events, limits: Limits) -> bool:
         """Say whether events, each of an id of its own, are new examples that will all stay."""
-        ledger, earliest = self._ledger, min(stamp for stamp, _ in events)
+        ledger, earliest = self._ledger, min(events.stamps)
         if self._drafts or self._erased_ids or self._erased_subjects or ledger.bulk_changes:
             return False
         return (
-            all(type(event) is Upsert and event.input for _, event in events)
+            {"labeled", "unlabeled"}.issuperset(events.kinds)
             and all(window.end <= earliest for window in ledger.rules.in_force)
             and earliest >= (limits.oldest or NEVER)
             and all(
@@ -101,9 +101,10 @@ class Merge:
             )
         )
 
-    def _append(self, events: Sequence[Stamped]) -> list[_Result]:
-        drafts, append = self._drafts, Append(self._ledger, events)
-        kinds = append.write(drafts.position, drafts.priorities, self._encode, self._changes)
+    def _append(self, events: Events) -> list[_Result]:
+        drafts, append = self._drafts, Append(self._ledger, events, self._encode)
+        stored, kinds = append.write(drafts.position, drafts.priorities)
+        self._changes.add(stored)
         drafts.position += len(events)
         self._changes.is_append = True
         return list(map(_STORED_AS.__getitem__, kinds))
@@ -337,3 +338,12 @@ class Merge:
             self._drafts.advance(record)
         self._drafts.write_records()
         return len(records)
+
+
+def _named_in(events: Events) -> tuple[set[str], set[str]]:
+    """Give the ids that events name, and the subjects that they give to examples."""
+    if given := events.vectors:
+        return set(given.ids), set(filter(None, given.subjects))
+    rows = events.rows
+    ids = {e.id for e in rows if not isinstance(e, Relabel | Revert) and e.id is not None}
+    return ids, {e.subject for e in rows if isinstance(e, Upsert | Remember) and e.subject}

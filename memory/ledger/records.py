@@ -1,10 +1,9 @@
 """What the ledger holds for one id."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from ..keys import Key
 from .stamps import Stamp, time_of
@@ -28,24 +27,6 @@ class Stored(NamedTuple):
     priority: int
     key: Key
     answer: str | None
-
-
-class StoredColumns(NamedTuple):
-    """Many examples, without an object for each."""
-
-    numbers: Sequence[int]
-    labels: Sequence[str]
-    priorities: Sequence[int]
-    units: Sequence[bytes]
-    norms: Sequence[float]
-    views: Sequence[bytes]
-
-    @classmethod
-    def of(cls, stored: Sequence[Stored]) -> Self:
-        if not stored:
-            return cls((), (), (), (), (), ())
-        numbers, labels, priorities, keys, _ = zip(*stored, strict=True)
-        return cls(numbers, labels, priorities, *zip(*keys, strict=True))
 
 
 def priority_of(example_id: str) -> int:

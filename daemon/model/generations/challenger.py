@@ -13,7 +13,8 @@ from more_itertools import chunked
 
 from ....memory.folder.state_folder import check_room, same_keys
 from ....memory.job import Job, Need, Steps
-from ....memory.ledger import Changes, Kind, Stored
+from ....memory.keys import Keys
+from ....memory.ledger import Changes, Kind, StoredColumns
 from ....models.device import usable_cores
 from ...calls import Reply
 from ..finetuning import MOST_BYTES, MOST_EXAMPLES, Example, Order
@@ -108,7 +109,7 @@ class Challenger:
         generation.after_commit(changes)
         own = changes
         if generation.store.number != self._ledger.serving_store.number:
-            generation.encode([each.number for each in changes.added + changes.added_unlabeled])
+            generation.encode([*changes.added.numbers, *changes.added_unlabeled.numbers])
             own = self._with_own_keys(generation, changes) if self._jobs else changes
         if self._jobs:
             if self.comparison:
@@ -140,12 +141,13 @@ class Challenger:
 
     def _with_own_keys(self, generation: Generation, changes: Changes) -> Changes:
         c = changes
-        changed = c.added + c.removed + c.added_unlabeled + c.removed_unlabeled
-        now = generation.store.get({each.number for each in changed})
+        changed = c.added, c.removed, c.added_unlabeled, c.removed_unlabeled
+        now = generation.store.get({number for each in changed for number in each.numbers})
         before = now | changes.displaced.get(generation.store.number, {})
 
-        def rekeyed(examples: list[Stored], is_new: bool) -> list[Stored]:
-            return [e._replace(key=(now if is_new else before)[e.number]) for e in examples]
+        def rekeyed(examples: StoredColumns, is_new: bool) -> StoredColumns:
+            keys = [(now if is_new else before)[number] for number in examples.numbers]
+            return replace(examples, keys=Keys.stack(keys))
 
         return replace(
             changes,

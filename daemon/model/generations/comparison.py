@@ -63,7 +63,7 @@ class Comparison(RecurringJob):
         """Have both answer new examples, given with each one's keys, before they learn them."""
         if self._cross_validates:
             return
-        seen = {each.priority for each in changes[0].removed}
+        seen = set(changes[0].removed.priorities)
         new = [
             [e for e in own.added if e.priority not in seen and not self._is_trained(e.priority)]
             for own in changes

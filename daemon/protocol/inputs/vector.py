@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ....memory.keys import Floats, rows_of
 from ....memory.ledger import Input
 from ...errors import invalid
 from .base import InputKind, digest_of
@@ -39,18 +40,16 @@ class VectorInput(InputKind):
         packed = _pack_usual(numbers, dimensions) or _pack_carefully(numbers, dimensions)
         return Input(self.field, np.frombuffer(packed, FLOAT), b"", digest_of(packed), 1)
 
-    def read_matrix(self, rows: Any) -> list[Input] | None:
-        """Read a vector a row. Give None if any row may be wrong, for `read` to say how."""
+    def read_matrix(self, rows: Any) -> tuple[list[bytes], Floats] | None:
+        """Give each row's digest and vector; or None if any may be wrong, for `read` to say how."""
         dimensions = self._encoder.dimensions if self._encoder else None
         if not isinstance(rows, np.ndarray) or rows.shape[1:] != (dimensions,):
             return None
         peaks = np.maximum(rows.max(axis=1).astype(float), -rows.min(axis=1).astype(float))
         if not ((peaks >= _SMALLEST) & (peaks <= _LARGEST)).all():
             return None
-        return [
-            Input(self.field, row, b"", digest_of(row.tobytes()), 1)
-            for row in rows.astype(FLOAT, copy=False)
-        ]
+        vectors = np.ascontiguousarray(rows, FLOAT)
+        return list(map(digest_of, rows_of(vectors))), vectors
 
     def show(self, payload: bytes) -> dict[str, Any]:
         return {}

@@ -65,7 +65,7 @@ def test_a_mirror_gives_the_neighbors_that_the_arrays_do_while_the_index_grows()
     generator = np.random.default_rng(0)
     held = examples(generator.normal(size=(400, 8)))
     plain, mirrored = KeyIndex(8), KeyIndex(8)
-    mirrored._mirrors = [Mirror(torch.device("cpu")) for _ in range(2)]
+    mirrored._mirrors = {part: Mirror(torch.device("cpu")) for part in ("units", "views")}
     for part in np.split(np.arange(400), [3, 4, 50, 60, 300]):
         queries = Keys.round(generator.normal(size=(5, 8))).units
         for index in (plain, mirrored):

@@ -21,7 +21,7 @@ def test_every_id_keeps_its_one_row_whatever_shares_its_hash(tmp_path_factory, s
     generator, pool, labels = random.Random(seed), clusters(60), {}
     folder = tmp_path_factory.mktemp("state")
     with (
-        mock.patch.multiple(ids, _FEWEST_CHANGES=10, priority_of=priority_of),
+        mock.patch.object(ids, "_FEWEST_CHANGES", 10),
         mock.patch.object(drafts, "priority_of", priority_of),
         mock.patch.object(ledger, "priority_of", priority_of),
     ):
@@ -59,7 +59,7 @@ def test_the_ids_of_expired_examples_take_no_memory(tmp_path, monkeypatch):
     with open_model(tmp_path, ledger={"max_examples": 50}) as model:
         for turn in range(40):
             learn(model, clusters(15, prefix=f"t{turn}-"))
-        assert len(model.ledger._ids._numbers) + len(model.ledger._ids._recent) < 80
+        assert len(model.ledger._ids._older.numbers) + len(model.ledger._ids._recent.numbers) < 80
 
 
 def test_an_index_is_made_when_a_query_first_needs_it(tmp_path):
