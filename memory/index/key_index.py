@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import faiss
 import numpy as np
 import torch
+from faiss.contrib.ivf_tools import add_preassigned
 from numpy.typing import NDArray
 
 from ..job import Steps
 from ..keys import Floats, Ints, Keys, Units, Views
 from .mirror import Mirror
-from .partition import Partition
+from .partition import Partition, nearest_cells
 
 MAX_FETCH = 2048
 _TIE = 1e-5  # closer than this, FAISS's float32 cannot be trusted to order two similarities
@@ -131,7 +132,7 @@ class KeyIndex:
         self._slots.update(zip(examples.numbers.tolist(), range(start, end), strict=True))
         self.used = end
         for first in range(start, end, _CHUNK):
-            _append(self._faiss, self._units[first : min(first + _CHUNK, end)])
+            _append(self._faiss, self.partition, self._units[first : min(first + _CHUNK, end)])
 
     def remove(self, numbers: Iterable[int]) -> Ints:
         """Remove those that are here, and return their classes."""
@@ -159,7 +160,9 @@ class KeyIndex:
         draft = self._empty(partition)
         while draft.ntotal < self.used:
             yield
-            _append(draft, self._units[draft.ntotal : min(draft.ntotal + step, self.used)])
+            _append(
+                draft, partition, self._units[draft.ntotal : min(draft.ntotal + step, self.used)]
+            )
         self.partition, self._faiss = partition, draft
 
     def rebuild(self, partition: Partition | None, step: int) -> Steps[None]:
@@ -314,11 +317,14 @@ def _exact_index(dimensions: int) -> faiss.Index:
     return faiss.IndexScalarQuantizer(dimensions, kind, faiss.METRIC_INNER_PRODUCT)
 
 
-def _append(index: Any, units: Units) -> None:
+def _append(index: Any, partition: Partition | None, units: Units) -> None:
+    _share_threads(len(units))
     if isinstance(index, faiss.IndexScalarQuantizer):
         index.add_sa_codes(units.view(np.uint8))
+    elif partition and isinstance(index, faiss.IndexIVF):  # on the CPU
+        floats = _floats(units)
+        add_preassigned(index, floats.numpy(), nearest_cells(floats, partition.centroids))
     else:
-        _share_threads(len(units))
         index.add(_floats(units).numpy())
 
 

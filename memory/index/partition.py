@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..job import Steps
-from ..keys import Units
+from ..keys import Ints, Units
 
 SAMPLE_PER_CELL = 40
 _ROUNDS = 6
@@ -37,6 +37,12 @@ def cells_for(keys: int) -> int:
     return max(1, min(math.isqrt(keys), keys // SAMPLE_PER_CELL))
 
 
+def nearest_cells(units: Tensor, centroids: Tensor) -> Ints:
+    """Give each key's cell. FAISS's own product takes seven times as long for this."""
+    cells: Ints = np.argmax((units @ centroids.T).numpy(), axis=1)
+    return cells
+
+
 def find_partition(sample: Units, cells: int) -> Steps[Partition]:
     """Spherical k-means in short steps, from the first keys of a sample in random order."""
     parts = torch.from_numpy(sample).split(_STEP)
@@ -45,7 +51,7 @@ def find_partition(sample: Units, cells: int) -> Steps[Partition]:
         sums, sizes = torch.zeros_like(centroids), torch.zeros(len(centroids), dtype=torch.long)
         for part in parts:
             units = part.float()
-            nearest = torch.from_numpy(np.argmax((units @ centroids.T).numpy(), axis=1))
+            nearest = torch.from_numpy(nearest_cells(units, centroids))
             sums.index_add_(0, nearest, units)
             sizes += nearest.bincount(minlength=len(sizes))
             yield

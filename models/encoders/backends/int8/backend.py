@@ -17,7 +17,7 @@ from .....memory.keys import Floats
 from ...pooling import Pooling
 from ..base import Backend
 from ..bert import Bert, BertLayer, Block, Linear, blocks_of, means_of, split_evenly
-from ..packed import PASS_TOKENS, PackedBackend
+from ..packed import PackedBackend
 from . import kernels
 from .attention import attend
 from .operators import AddAndNorm, Fp32Product, Int8Product
@@ -31,6 +31,7 @@ _Output: TypeAlias = tuple[Floats, list[Floats]]  # a vector for each token, and
 _FEWEST_TOKENS = 8
 _LEAST_SUBSTANCE = 13.0
 
+_PASS_TOKENS = 512  # each pass reads all the weights, but a longer one would leave the cache
 _SHORTEST_SHARE = 24  # tokens; a thread that got fewer would mostly wait for the weights
 
 
@@ -82,9 +83,8 @@ class Int8Backend(Backend):
             return iter(())
         tokens = sum(map(len, texts))
         shares = max(1, min(self._threads, tokens // _SHORTEST_SHARE))
-        passes = [
-            blocks_of(each) for each in split_evenly(texts, min(PASS_TOKENS, tokens // shares))
-        ]
+        count = shares * max(1, round(tokens / (shares * _PASS_TOKENS)))  # so no thread waits
+        passes = list(map(blocks_of, split_evenly(texts, tokens // count)))
         if shares == 1 or len(passes) == 1:
             return ((blocks, self._run(products, shares, blocks)) for blocks in passes)
         results = self._workers.map(partial(self._run, products, 1), passes)
