@@ -1,5 +1,6 @@
 import itertools
 import os
+import tempfile
 from contextlib import ExitStack
 
 import pytest
@@ -27,6 +28,14 @@ for variable in [name for name in os.environ if name.startswith("EVERLEARN_")]:
 os.environ["EVERLEARN_THREADS"] = "1"
 
 _SERVERS = {"daemon", "daemons", "make_daemon", "kafka_address", "shared_broker", "make_cluster"}
+
+
+def pytest_configure(config):
+    """The tests' many processes share what Numba has compiled, which spares each some seconds."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="everlearn-numba-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["NUMBA_CACHE_DIR"] = folder.name
 
 
 @pytest.hookimpl(tryfirst=True)

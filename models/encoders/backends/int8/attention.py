@@ -19,22 +19,42 @@ _LEAST_SCORE = -20.0  # below the best; a lower one has no weight that fp32 woul
 _SERIES, _SQUARINGS = tuple(1 / (32**n * math.factorial(n)) for n in (4, 3, 2, 1, 0)), 5
 
 
-@compiled
-def attend(qkv: Floats, lengths: Ints, heads: int, bias: Floats, mixed: Floats) -> None:
-    """Fill `mixed`, for texts that are laid end to end. Both it and `qkv` are flat.
+def attend(qkv: Floats, lengths: Ints, heads: int, bias: Floats | None) -> Floats:
+    """Mix the values of texts that are laid end to end, with a row of `qkv` for each token.
 
-    `bias` is by head, query and key, and covers the longest text; or it is empty.
+    A `bias` is by head, query and key, and covers the longest text.
     """
-    width = len(mixed) // lengths.sum()
-    size, stride = width // heads, 3 * width
-    scale = float32(1 / np.sqrt(size))
-    longest = lengths.max()
-    # A head's own copies lie close together, and so stay in the cache.
-    keys = np.zeros((longest + _ROWS) * size + _ROWS, float32)
-    values = np.zeros_like(keys)
-    columns = _rows_of_lanes(size + _ROWS)  # of the queries, and then of their results
-    weights = _rows_of_lanes(longest + _ROWS)  # by key and query
-    totals = _rows_of_lanes(1)
+    mixed = np.empty((len(qkv), qkv.shape[1] // 3), float32)
+    size, longest = mixed.shape[1] // heads, int(lengths.max())
+    copied = (longest + _ROWS) * size
+    room = tuple(map(_zeros, (copied, copied, (size + _ROWS) * LANES, (longest + _ROWS) * LANES)))
+    bias = np.zeros((0, 0, 0), float32) if bias is None else bias
+    _attend(qkv.reshape(-1), lengths, heads, size, bias, room, _zeros(LANES), mixed.reshape(-1))
+    return mixed
+
+
+def _zeros(count: int) -> Floats:
+    """Give at least so many zeros, from the start of a line of the cache."""
+    room = np.zeros(count + LANES, float32)
+    return room[-room.ctypes.data // room.itemsize % LANES :]
+
+
+@compiled
+def _attend(
+    qkv: Floats,
+    lengths: Ints,
+    heads: int,
+    size: int,
+    bias: Floats,
+    room: tuple[Floats, ...],
+    totals: Floats,
+    mixed: Floats,
+) -> None:
+    # A head's keys and values are copied close together, so that they stay in the cache. The
+    # columns are its queries and then their results, and the weights are by key and query.
+    keys, values, columns, weights = room
+    width, scale = heads * size, float32(1 / math.sqrt(size))
+    stride = 3 * width
     start = 0
     for length in lengths:
         for head in range(heads):
@@ -62,13 +82,6 @@ def attend(qkv: Floats, lengths: Ints, heads: int, bias: Floats, mixed: Floats) 
                     for i in range(size):
                         mixed[uint64(place + i)] = columns[uint64(i * LANES + lane)] * share
         start += length
-
-
-@compiled
-def _rows_of_lanes(count: int) -> Floats:
-    """Give zeros, in which no row crosses a line of the cache."""
-    room = np.zeros((count + 1) * LANES, float32)
-    return room[-np.int64(room.ctypes.data) // 4 % LANES :]
 
 
 @compiled

@@ -103,12 +103,12 @@ class Int8Backend(Backend):
         embedded = self._bert.embed(blocks)
         lengths = np.array([block.shape[1] for block in blocks for _ in block])
         bias = self._bert.attention_bias(max(blocks, key=lambda block: block.shape[1]))
-        biases = np.zeros((0, 0, 0), np.float32) if bias is None else bias[0].numpy().copy()
+        biases = None if bias is None else bias[0].numpy().copy()
         vectors = self._norms[self._bert.first_norm](embedded, np.zeros_like(embedded))
         views = []
         for depth, layer in enumerate(self._bert.layers, 1):
-            qkv, mixed = by_rows(products[layer.qkv], vectors), np.empty_like(vectors)
-            attend(qkv.reshape(-1), lengths, self._bert.heads, biases, mixed.reshape(-1))
+            qkv = by_rows(products[layer.qkv], vectors)
+            mixed = attend(qkv, lengths, self._bert.heads, biases)
             vectors = by_rows(partial(self._after_attention, products, layer), mixed, vectors)
             if depth in self.view_layers:
                 views.append(means_of(vectors, blocks))

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from everlearn.models.encoders.backends.bert import Linear
 from everlearn.models.encoders.backends.int8 import kernels
+from everlearn.models.encoders.backends.int8.attention import attend
 from everlearn.models.encoders.backends.int8.onnx_graph import OnnxGraph
 from everlearn.models.encoders.backends.int8.operators import Int8Product
 from everlearn.models.encoders.backends.int8.rounding import layout_of, round_weights
@@ -41,6 +42,28 @@ def test_the_norm_holds_far_from_zero_and_on_a_constant_row():
     expected = functional.layer_norm((rows + residuals).double(), [37], eps=1e-12) * weight + bias
     kernels.add_and_norm(rows.numpy(), residuals.numpy(), weight.numpy(), bias.numpy(), 1e-12)
     np.testing.assert_allclose(rows, expected, atol=1e-3)
+
+
+@given(
+    lengths=st.lists(st.integers(1, 70), min_size=1, max_size=4),
+    heads=st.integers(1, 3),
+    size=st.sampled_from([1, 5, 26, 32]),
+    sharpness=st.sampled_from([0, 1, 30]),
+    has_bias=st.booleans(),
+)
+def test_attention_is_pytorchs_within_each_text(lengths, heads, size, sharpness, has_bias):
+    qkv = normal(sum(lengths), 3, heads, size)
+    qkv[:, 0] *= sharpness
+    bias = normal(heads, max(lengths), max(lengths)) * has_bias
+    expected = [
+        functional.scaled_dot_product_attention(
+            *text.permute(1, 2, 0, 3), bias[:, : len(text), : len(text)]
+        ).transpose(0, 1)
+        for text in qkv.split(lengths)
+    ]
+    given_bias = bias.numpy() if has_bias else None
+    found = attend(qkv.flatten(1).numpy(), np.array(lengths), heads, given_bias)
+    np.testing.assert_allclose(found, torch.cat(expected).flatten(1), atol=1e-4)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
