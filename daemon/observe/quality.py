@@ -94,7 +94,7 @@ class Quality:
         """Score served answers by their first labels, and again if those are corrected."""
         added = changes.added
         changed = self._served.keys() & chain(changes.removed.priorities, added.priorities)
-        rows = {priority: row for row, priority in enumerate(added.priorities) if changed}
+        rows = {priority: row for row, priority in enumerate(added.priorities if changed else ())}
         for priority in changed:
             served, row = self._served[priority], rows.get(priority)
             guess, verdict = rules.resolve(*served.guess), None

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
@@ -40,6 +40,7 @@ class WorkerState:
         self.stopping = False
         self.asked_at = -math.inf
         self.learned_at = 0.0
+        self.encoding = ThreadPoolExecutor(1, "encode-ahead")
 
     @property
     def is_quiet(self) -> bool:
@@ -75,7 +76,7 @@ class ModelHandle(Job):
         self._events: SliceQueue[Stamped] = SliceQueue(self.settings.queue.capacity)
         self.queries = QueryQueue(model.ledger.path)
         self.awaited = AwaitedEvents()
-        self._ahead = Prefetch()
+        self._ahead = Prefetch(shared.encoding)
         self._in_hand: list[Future[Any]] = []
         self.metrics.queue_depth.labels("requests").set_function(lambda: self.requests.depth)
         self.metrics.queue_depth.labels("events").set_function(lambda: self._events.depth)

@@ -1,7 +1,7 @@
 """A prefetch encodes the next slices on another thread, while the worker does other things."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 
 from ...memory.ledger import Stamped
 from ..model.keys import KeyMaker
@@ -11,8 +11,8 @@ from .queues import Slice
 class Prefetch:
     """This gives waiting inputs their keys, as an encode worker would. The worker calls it."""
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "encode-ahead")
+    def __init__(self, thread: Executor) -> None:
+        self._thread = thread
         self._tokens = 0
         self.finish: Callable[[], None] = _nothing  # waits for the slices in hand
 

@@ -55,9 +55,9 @@ class SliceQueue(Generic[Sliced]):
         self.depth, self._size = depth, size
 
     def peek(self, tokens: int) -> Iterator[Slice[Sliced]]:
-        """Give the slices that are next, up to a budget, and leave them waiting."""
-        for part in self._slices:
-            if (tokens := tokens - part.cost) < 0:
+        """Give the slices that `take` would, and leave them waiting."""
+        for place, part in enumerate(self._slices):
+            if (tokens := tokens - part.cost) < 0 < place:
                 return
             yield part
 

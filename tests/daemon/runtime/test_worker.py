@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from more_itertools import chunked
 
 from everlearn.daemon import RequestError
 from everlearn.daemon.runtime.supervisor import Supervisor
@@ -115,7 +116,10 @@ def test_the_index_is_partitioned_while_learning_goes_on_flat_out(tmp_path):
     assert partitioned[0] is not None
 
 
-def test_waiting_texts_are_encoded_during_a_commit_with_the_same_result(tmp_path, monkeypatch):
+@pytest.mark.parametrize("from_kafka", [False, True])
+def test_waiting_texts_are_encoded_during_a_commit_with_the_same_result(
+    tmp_path, monkeypatch, from_kafka
+):
     encoder = {"kind": "text", "model": tiny_text_model(tmp_path / "model"), "cache_size": 0}
     examples = [{"id": n, "text": f"order {n}", "label": n % 3} for n in range(60)]
     settings = {"encoder": encoder, "queue": {"batch_tokens": 10}, "learner": {"kind": "knn"}}
@@ -132,8 +136,13 @@ def test_waiting_texts_are_encoded_during_a_commit_with_the_same_result(tmp_path
             return encode(texts)
 
         monkeypatch.setattr(runtime.model.encoder, "encode", noting)
-        futures = learn(worker := Worker(runtime), examples)
-        futures += learn(worker, examples[:8])
+        worker = Worker(runtime)
+        if from_kafka:  # whose slices end only once they are past their budget
+            handle = worker.models[""]
+            monkeypatch.setattr(
+                handle, "learn", lambda e: [handle.learn_slice(s, {}) for s in chunked(e, 9)]
+            )
+        futures = learn(worker, examples) + learn(worker, examples[:8])
         with running(worker):
             wait(futures, 30)
         ahead = stored(runtime.model)
@@ -144,3 +153,23 @@ def test_waiting_texts_are_encoded_during_a_commit_with_the_same_result(tmp_path
     assert (encoded.count(False), len(encoded) <= 68) == (18, True)  # the first two slices
     halves = [np.frombuffer(b"".join(each), np.float16) for each in (ahead, plain)]
     assert halves[0] == pytest.approx(halves[1], abs=1e-3)
+
+
+def test_texts_whose_early_encoding_failed_are_encoded_in_their_own_turn(tmp_path, monkeypatch):
+    encoder = {"kind": "text", "model": tiny_text_model(tmp_path / "model")}
+    settings = {"encoder": encoder, "queue": {"batch_tokens": 10}, "learner": {"kind": "knn"}}
+    with open_runtime(tmp_path / "state", **settings) as runtime:
+        encode, failures = runtime.model.encoder.encode, []
+
+        def failing(texts):
+            if threading.current_thread().name.startswith("encode"):
+                failures.append(texts)
+                raise MemoryError
+            return encode(texts)
+
+        monkeypatch.setattr(runtime.model.encoder, "encode", failing)
+        examples = [{"id": n, "text": f"order {n}", "label": n % 3} for n in range(60)]
+        futures = learn(worker := Worker(runtime), examples)
+        with running(worker):
+            wait(futures, 30)
+        assert (bool(failures), len(runtime.model.memory.index)) == (True, 60)

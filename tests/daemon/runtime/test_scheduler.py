@@ -1,0 +1,40 @@
+from types import SimpleNamespace
+
+import pytest
+
+from everlearn.daemon.runtime import scheduler
+from everlearn.memory.job import Job, Priority
+from support.model import open_model, scheduler_of
+
+
+class Endless(Job):
+    pending, priority = True, None
+
+    def __init__(self, priority, clock):
+        self.priority, self.steps, self._clock = priority, 0, clock
+
+    def step(self):
+        self.steps += 1
+        self._clock.now += 0.1
+
+
+@pytest.mark.parametrize(
+    ("priority", "is_bulk", "share"),
+    [
+        (Priority.LOW, False, 0.1),
+        (Priority.LOW, True, 0.02),
+        (Priority.HIGH, True, 0.04),
+        (Priority.URGENT, True, 0.5),
+    ],
+)
+def test_a_bulk_load_leaves_less_time_to_all_but_urgent_jobs(
+    tmp_path, monkeypatch, priority, is_bulk, share
+):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(scheduler, "time", clock)
+    background = Endless(priority, clock)
+    with open_model(tmp_path) as model:
+        (own := scheduler_of(model)).add(model, Endless(Priority.FOREGROUND, clock), background)
+        for _ in range(1000):
+            own.step(is_bulk=is_bulk)
+    assert background.steps / 1000 == pytest.approx(share, rel=0.1)
