@@ -29,7 +29,7 @@ _Output: TypeAlias = tuple[Floats, list[Floats]]  # a vector for each token, and
 # Rounding errors fade over a text's tokens, unless there are few of them or their vectors cancel
 # each other out, as in "thank you so very much". Such a text runs in fp32.
 _FEWEST_TOKENS = 8
-_LEAST_SUBSTANCE = 13.0
+_LEAST_SUBSTANCE = 14.5
 
 _PASS_TOKENS = 512  # each pass reads all the weights, but a longer one would leave the cache
 _SHORTEST_SHARE = 24  # tokens; a thread that got fewer would mostly wait for the weights
