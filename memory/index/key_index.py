@@ -218,9 +218,9 @@ class KeyIndex:
         units = self._gather("units", self._units, slots).double()
         similarities = (units @ torch.from_numpy(queries).to(units)[:, :, None])[:, :, 0].cpu()
         order = np.lexsort((self._rows["priority"][slots], -similarities.numpy()))
-        slots = np.take_along_axis(slots, order, axis=1)
         if (order != np.arange(order.shape[1])).any():
             each = np.arange(len(queries))[:, None]
+            slots = slots[each, order]
             similarities, units = similarities[each, order], units[each, order]
         numbers, classes = (torch.from_numpy(self._rows[n][slots]) for n in ("number", "class"))
         views = self._gather("views", self._views, slots)
@@ -255,7 +255,8 @@ class KeyIndex:
         farthest = found[:, -1].copy()
         found[(slots < 0) | ~self._rows["alive"][slots]] = -np.inf
         order = np.argsort(-found, axis=1, kind="stable")
-        found, slots = np.take_along_axis(found, order, 1), np.take_along_axis(slots, order, 1)
+        each = np.arange(len(queries))[:, None]
+        found, slots = found[each, order], slots[each, order]
 
         bar = found[:, k - 1] - _TIE
         # An exact search goes on until it has all the keys that tie for the last place.

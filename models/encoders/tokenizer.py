@@ -75,7 +75,10 @@ class Tokenizer:
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
         if self._own.is_fast:  # its Python wrapper takes longer than it does
-            return [each.ids for each in self._own.backend_tokenizer.encode_batch_fast(texts)]
+            backend = self._own.backend_tokenizer
+            if len(texts) == 1:  # a batch would wake its threads
+                return [backend.encode(texts[0]).ids]
+            return [each.ids for each in backend.encode_batch_fast(texts)]
         ids: list[list[int]] = self._own(texts, verbose=False)["input_ids"]
         return ids
 

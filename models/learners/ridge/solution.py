@@ -114,8 +114,10 @@ def targets_for(counts: NDArray[Any], balance: float) -> NDArray[np.float64]:
     >>> [targets_for(np.array([4, 16, 64]), each).round(2).tolist() for each in (0, 0.5, 1)]
     [[1.0, 1.0, 1.0], [2.0, 1.0, 0.62], [4.0, 1.0, 0.25]]
     """
-    shortfall = (np.median(counts[counts > 0]) if counts.any() else 1) / np.maximum(counts, 1)
+    used = np.sort(counts[counts > 0])  # np.median takes far longer, and every answer needs this
+    median = (used[len(used) // 2] + used[(len(used) - 1) // 2]) / 2 if len(used) else 1
+    shortfall = median / np.maximum(counts, 1)
     gentler = balance * (0.4 + 0.6 * balance)  # a common label is asked for more often, too
-    common = np.maximum(shortfall, 1 / _DOMINANT).clip(max=1)
+    common = np.minimum(np.maximum(shortfall, 1 / _DOMINANT), 1)
     targets: NDArray[np.float64] = common**gentler * (shortfall / common) ** balance
     return targets

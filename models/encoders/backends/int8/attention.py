@@ -47,7 +47,7 @@ def _attend(
     size: int,
     bias: Floats,
     room: tuple[Floats, ...],
-    totals: Floats,
+    shares: Floats,
     mixed: Floats,
 ) -> None:
     # A head's keys and values are copied close together, so that they stay in the cache. The
@@ -74,11 +74,11 @@ def _attend(
                 for lane in range(queries if len(bias) else 0):
                     for key in range(length):
                         weights[key * LANES + lane] += bias[head, first + lane, key]
-                _exponentiate(weights, length, totals)
+                _exponentiate(weights, length, shares)
                 _multiply(values, (size, length), (1, size), weights, columns)
                 for lane in range(queries):
                     place = (start + first + lane) * width + head * size
-                    share = float32(1) / totals[lane]
+                    share = shares[lane]
                     for i in range(size):
                         mixed[uint64(place + i)] = columns[uint64(i * LANES + lane)] * share
         start += length
@@ -105,8 +105,8 @@ def _multiply(
 
 
 @compiled
-def _exponentiate(scores: Floats, keys: int, totals: Floats) -> None:
-    """Turn scores into weights in place, and give the sum of each lane's."""
+def _exponentiate(scores: Floats, keys: int, shares: Floats) -> None:
+    """Turn scores into weights in place, and give the factor that makes each lane's add up to 1."""
     best, total = load(scores, 0), fill(0)
     for key in range(keys):
         best = maximum(best, load(scores, key * LANES))
@@ -119,4 +119,6 @@ def _exponentiate(scores: Floats, keys: int, totals: Floats) -> None:
             weight = multiply_add(weight, weight, fill(0))
         store(scores, key * LANES, weight)
         total = multiply_add(weight, fill(1), total)
-    store(totals, 0, total)
+    store(shares, 0, total)
+    for lane in range(LANES):
+        shares[lane] = float32(1) / shares[lane]

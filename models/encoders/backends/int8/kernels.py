@@ -59,7 +59,7 @@ def _round(values: Floats, zero: int, rounded: NDArray[np.uint8], row: int) -> f
     scale, offset = float32(1) / step, float32(zero + 0.5)
     for i in range(len(values)):
         rounded[row, i] = np.int32(values[i] * scale + offset)
-    return step
+    return float32(1) / scale  # with no other use of it, the compiler would divide in the loop
 
 
 @compiled
