@@ -4,7 +4,8 @@ One code path serves CPU and GPU, so it keeps to the GPU's rules: the index is o
 removed keys are filtered out after a search, and a search fetches at most 2,048 keys.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -160,9 +161,8 @@ class KeyIndex:
         draft = self._empty(partition)
         while draft.ntotal < self.used:
             yield
-            _append(
-                draft, partition, self._units[draft.ntotal : min(draft.ntotal + step, self.used)]
-            )
+            end = min(draft.ntotal + step, self.used)
+            _append(draft, partition, self._units[draft.ntotal : end])
         self.partition, self._faiss = partition, draft
 
     def rebuild(self, partition: Partition | None, step: int) -> Steps[None]:
@@ -274,16 +274,16 @@ class KeyIndex:
         return nearest, similarities
 
     def _fetch(self, queries: Units, count: int) -> tuple[Floats, Ints]:
-        _share_threads(len(queries))
         floats = _floats(queries)
-        if self.partition is None:
+        if self.partition is not None:
+            # A search that had to widen looks in more cells too, in case its own are nearly empty.
+            wanted = max(self.probes, 2 * count * len(self.partition.centroids) // self.used)
+            self._faiss.nprobe = min(wanted, len(self.partition.centroids), MAX_FETCH)
+        with _threads_for(len(queries)):
             found, slots = self._faiss.search(floats.numpy(), count)
-            return found, slots
-        # A search that had to widen looks in more cells too, in case its own are all but empty.
-        wanted = max(self.probes, 2 * count * len(self.partition.centroids) // self.used)
-        self._faiss.nprobe = min(wanted, len(self.partition.centroids), MAX_FETCH)
-        _, slots = self._faiss.search(floats.numpy(), count)
-        return (_floats(self._units[slots]) @ floats[:, :, None])[:, :, 0].numpy(), slots
+        if self.partition is not None:
+            found = (_floats(self._units[slots]) @ floats[:, :, None])[:, :, 0].numpy()
+        return found, slots
 
     def _nearest_of_all(self, queries: Units, k: int) -> tuple[Ints, Floats]:
         """Search by brute force: in a tiny index, or where removed keys crowd the rest out."""
@@ -319,16 +319,27 @@ def _exact_index(dimensions: int) -> faiss.Index:
 
 
 def _append(index: Any, partition: Partition | None, units: Units) -> None:
-    _share_threads(len(units))
     if isinstance(index, faiss.IndexScalarQuantizer):
         index.add_sa_codes(units.view(np.uint8))
-    elif partition and isinstance(index, faiss.IndexIVF):  # on the CPU
-        floats = _floats(units)
-        add_preassigned(index, floats.numpy(), nearest_cells(floats, partition.centroids))
-    else:
-        index.add(_floats(units).numpy())
+        return
+    floats = _floats(units)
+    with _threads_for(len(units)):
+        if partition and isinstance(index, faiss.IndexIVF):  # on the CPU
+            add_preassigned(index, floats.numpy(), nearest_cells(floats, partition.centroids))
+        else:
+            index.add(floats.numpy())
 
 
-def _share_threads(rows: int) -> None:
-    # OpenMP keeps its thread count for each calling thread, and FAISS brings its own OpenMP.
-    faiss.omp_set_num_threads(max(1, min(rows, torch.get_num_threads())))
+@contextmanager
+def _threads_for(rows: int) -> Iterator[None]:
+    """Give FAISS as many threads as PyTorch has, but no more than it has rows to share out.
+
+    OpenMP keeps a count for each calling thread. Whether the two libraries have one OpenMP or two
+    depends on which was imported first.
+    """
+    threads = torch.get_num_threads()
+    faiss.omp_set_num_threads(min(rows, threads) or 1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -71,3 +74,20 @@ def test_a_mirror_gives_the_neighbors_that_the_arrays_do_while_the_index_grows()
         for index in (plain, mirrored):
             index.add(held.take(part))
         assert all(map(torch.equal, plain.search(queries, 32), mirrored.search(queries, 32)))
+
+
+SEARCH = """
+import torch
+import numpy as np
+from everlearn.memory.index.key_index import Examples, KeyIndex, Keys
+
+torch.set_num_threads(2)
+index, keys, numbers = KeyIndex(60), Keys.round(np.eye(60)), np.arange(60)
+index.add(Examples(numbers, numbers, numbers, keys))
+index.search(keys.units[:1], 3)
+print(torch.get_num_threads())
+"""
+
+
+def test_a_lone_query_leaves_pytorch_its_threads_where_faiss_shares_its_openmp():
+    assert subprocess.check_output([sys.executable, "-c", SEARCH], text=True) == "2\n"
