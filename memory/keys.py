@@ -67,6 +67,10 @@ class Keys(NamedTuple):
             np.frombuffer(bytearray().join(views), np.int8).reshape(shape),
         )
 
+    @classmethod
+    def concatenate(cls, batches: Sequence["Keys"]) -> Self:
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+
     def parts(self) -> tuple[list[bytes], list[float], list[bytes]]:
         """Give what `join` takes."""
         units = self.units.astype("<f2", copy=False)

@@ -1,9 +1,9 @@
 """A prefetch encodes the next slices on another thread, while the worker does other things."""
 
-from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 
-from ...memory.ledger import Stamped
+from ...memory.keys import Keys
+from ...memory.ledger import Input, Stamped
 from ..model.keys import KeyMaker
 from .queues import Slice
 
@@ -14,28 +14,24 @@ class Prefetch:
     def __init__(self, thread: Executor) -> None:
         self._thread = thread
         self._tokens = 0
-        self.finish: Callable[[], None] = _nothing  # waits for the slices in hand
+        self._in_hand: tuple[list[Input], Future[Keys], str] | None = None  # and the encoder
 
     def start(self, maker: KeyMaker, slices: list[Slice[Stamped]]) -> None:
         """Start on the slices that the worker will take next, once `finish` has been called."""
         self._tokens = sum(part.cost for part in slices)
         bare = [each for part in slices for each in part.inputs if each.payload and not each.key]
-        self.finish = _nothing
-        if maker.reads_again or not bare:
+        if bare and not maker.reads_again:
+            self._in_hand = bare, self._thread.submit(maker.of_examples, bare), maker.identity
+
+    def finish(self) -> None:
+        """Wait for the inputs in hand, and give them their keys."""
+        if self._in_hand is None:
             return
-        keys = self._thread.submit(maker.of_examples, bare)
-
-        def finish() -> None:
-            if keys.exception() is None:  # else it comes again, in these inputs' own transaction
-                for each, key in zip(bare, keys.result().split(), strict=True):
-                    each.key, each.encoder, each.value = key, maker.identity, None
-
-        self.finish = finish
+        (inputs, keys, encoder), self._in_hand = self._in_hand, None
+        if keys.exception() is None:  # else it comes again, in these inputs' own transaction
+            for each, key in zip(inputs, keys.result().split(), strict=True):
+                each.key, each.encoder, each.value = key, encoder, None
 
     def tokens(self, most: int) -> int:
         """Say how much to take next. An input that came since would hold the others up."""
         return min(most, self._tokens or most)
-
-
-def _nothing() -> None:
-    pass

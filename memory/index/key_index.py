@@ -43,9 +43,7 @@ class Examples(NamedTuple):
     def join(cls, *parts: "Examples") -> "Examples":
         *columns, keys = zip(*parts, strict=True)
         numbers, classes, priorities = map(np.concatenate, columns)
-        return cls(
-            numbers, classes, priorities, Keys(*map(np.concatenate, zip(*keys, strict=True)))
-        )
+        return cls(numbers, classes, priorities, Keys.concatenate(keys))
 
     def take(self, rows: Ints | NDArray[np.bool_] | slice) -> "Examples":
         return Examples(

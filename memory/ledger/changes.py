@@ -29,7 +29,7 @@ class Scored(NamedTuple):
     as_served: tuple[str, Stamp]  # under its name then, with the request's stamp
 
 
-@dataclass(eq=False)
+@dataclass
 class Changes:
     """What one transaction did. A changed example is both among the removed and the added."""
 

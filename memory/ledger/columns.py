@@ -55,7 +55,7 @@ def _joined(parts: Sequence[Any]) -> Any:
     if all(isinstance(part, VectorUpserts) for part in parts):
         return VectorUpserts.join(parts)
     if type(parts[0]) is Keys:
-        return Keys(*map(np.concatenate, zip(*parts, strict=True)))
+        return Keys.concatenate(parts)
     return np.concatenate(parts) if type(parts[0]) is np.ndarray else list(chain(*parts))
 
 

@@ -91,4 +91,4 @@ class Clock:
             present = self.now()
             first = self.last + 1 if 0 <= self.last - present < JUMP else present
             self.last = first + count - 1
-        return [Stamp(_LAYOUT.pack(each, 0, 0)) for each in range(first, first + count)]
+        return [make_stamp(microseconds) for microseconds in range(first, first + count)]
